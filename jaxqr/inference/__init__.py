@@ -1,0 +1,1 @@
+"""Estimation, covariances, the bootstrap and tests: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""`rq` and `cqr`: formulas, input checks, auxiliary information and results."""
