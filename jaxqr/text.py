@@ -1,0 +1,81 @@
+"""Keep users' text as text in what jaxqr writes. For HTML, use `html.escape`."""
+
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # After a row's \\, a bare [ or * would be read as its option.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+    }
+)
+
+
+def for_csv(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula.
+
+    >>> for_csv("=1+1"), for_csv("income")
+    ("'=1+1", 'income')
+    """
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_table(table: "pd.DataFrame") -> str:
+    """A table as CSV, without its index. Numbers keep every digit; text goes through `for_csv`."""
+
+    def guard(cell: object) -> object:
+        return for_csv(cell) if isinstance(cell, str) else cell
+
+    return table.map(guard).rename(columns=guard).to_csv(index=False, lineterminator="\n")
+
+
+def for_plot(text: str) -> str:
+    r"""Text that Matplotlib will not parse as mathematics.
+
+    >>> print(for_plot("$x_$"))
+    \$x_\$
+    """
+    return text.replace("$", r"\$")
+
+
+def for_latex(text: str) -> str:
+    r"""Text for one cell of a LaTeX table.
+
+    >>> print(for_latex("5% & x_1"))
+    5\% \& x\_1
+    """
+    return _one_line(text).translate(_LATEX)
+
+
+def for_markdown(text: str) -> str:
+    r"""Text for one cell of a Markdown table.
+
+    >>> print(for_markdown("<b> | x_1"))
+    \<b\> \| x\_1
+    """
+    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", _one_line(text))
+
+
+def for_terminal(text: str) -> str:
+    r"""Text whose control characters, other than line ends and tabs, are spelt out.
+
+    >>> print(for_terminal("\x1b[2Jincome"))
+    \x1b[2Jincome
+    """
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
