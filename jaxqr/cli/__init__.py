@@ -1,0 +1,67 @@
+"""The `jaxqr` command. Its modules import JAX only inside a command, so `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxqr import JaxqrError, __version__
+from jaxqr.cli.simulate import simulate
+from jaxqr.text import for_terminal
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(simulate)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"jaxqr {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Quantile and composite quantile regression, aided by outside information."""
+
+
+def run(arguments: list[str] | None = None) -> None:
+    """Run one command and exit. Bad input ends in one message and the status 1."""
+    try:
+        app(arguments, prog_name="jaxqr")
+    except (JaxqrError, OSError) as error:
+        print(f"error: {for_terminal(str(error))}", file=sys.stderr)
+        sys.exit(1)
+
+
+def main() -> None:
+    """The entry point. Unlike `run`, it owns its process and so may change its settings."""
+    _keep_compiled_programs()
+    run()
+
+
+def _keep_compiled_programs() -> None:
+    """Switch on JAX's compilation cache, in a folder of the user's own, where one can be made."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        root = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+        folder = Path(root or Path.home() / ".cache") / "jaxqr"
+        # JAX runs what it finds there, so nobody else may write to it.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return
+    if os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
