@@ -45,6 +45,17 @@ class FormulaDesign:
         check_design_size(len(frame), len(self.terms), "pass fewer rows at a time")
         return self._evaluate(self._specs.rhs, frame, self.inputs, self.intercept)
 
+    def new_rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
+        """X for other rows, NaN where a value is missing."""
+        frame = frames.select(data, self.inputs)
+        complete = frame.notna().all(axis=1).to_numpy()
+        if complete.all() and len(frame):
+            return self.matrix(frame), frame.index
+        X = np.full((len(frame), len(self.terms)), np.nan)
+        if complete.any():
+            X[complete] = self.matrix(frame.iloc[complete])
+        return X, frame.index
+
     def outcome(self, frame: pd.DataFrame) -> np.ndarray:
         """y for other complete rows."""
         return self._evaluate(self._specs.lhs, frame, self._outputs, False)[:, 0]
@@ -63,17 +74,24 @@ class FormulaPlan:
     """A parsed formula that knows which columns it needs, before any row is read.
 
     `scope` supplies functions and constants that are not columns, such as the caller's variables.
+    A dot in the formula leaves out the `reserved` columns, such as the weights.
     """
 
     def __init__(
-        self, formula: str, available: Sequence[str], scope: Mapping[str, Any] | None = None
+        self,
+        formula: str,
+        available: Sequence[str],
+        scope: Mapping[str, Any],
+        reserved: Sequence[str] = (),
     ) -> None:
-        self.formula, self.parsed, self.scope = formula, parse(formula, available), {}
-        self.uses = []
+        self.formula = formula
+        self.parsed = parse(formula, [name for name in available if name not in reserved])
+        self.scope: dict[str, Any] = {}
+        self.uses: list[Use] = []
         for use in uses(self.parsed.lhs, self.parsed.rhs):
             in_data = use.role == "alone" or (use.role != "called" and use.name in available)
-            if not in_data and use.name not in TRANSFORMS and use.name in (scope or {}):
-                value = (scope or {})[use.name]
+            if not in_data and use.name not in TRANSFORMS and use.name in scope:
+                value = scope[use.name]
                 self.scope[use.name] = _Module(value) if isinstance(value, ModuleType) else value
             elif is_column(use, available):
                 self.uses.append(use)
@@ -211,4 +229,4 @@ def _opened(scope: Mapping[str, Any]) -> dict[str, Any]:
 
 def build(formula: str, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, FormulaDesign]:
     """X (without the intercept's column), y and the design, from rows with no missing value."""
-    return FormulaPlan(formula, frames.column_names(frame)).build(frame)
+    return FormulaPlan(formula, frames.column_names(frame), {}).build(frame)

@@ -1,0 +1,107 @@
+"""The `nid`, `ker` and `iid` covariances of quantile regression, as R's quantreg defines them.
+
+With z a row of the design times its weight and f the errors' density there, levels k and l have
+
+    Cov = (min(τ_k, τ_l) − τ_k τ_l) H_k⁻¹ J H_l⁻¹,   J = Σ z z',   H_k = Σ f_k z z'
+
+(Koenker 2005, Quantile Regression, sections 3.2 to 3.4). The methods differ in how they estimate
+f. Where quantreg compares with an absolute epsilon, the tolerance here follows the data's units.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from jaxqr.inference import driver
+from jaxqr.inference.problem import Problem
+from jaxqr.inference.residuals import EPS, lines, on_the_line, residuals, rounding
+from jaxqr.inference.triangular import triangular_factor
+
+
+def classical_covariance(problem: Problem, coefficients: np.ndarray, method: str) -> np.ndarray:
+    """The joint covariance. A level's rows and columns are NaN if its density has no estimate."""
+    taus, fitted = problem.taus, lines(problem, coefficients)
+    if method == "nid":
+        steps = np.array([_step_inside(tau, len(problem.y)) for tau in taus])
+        below, above = _refit(problem, taus - steps), _refit(problem, taus + steps)
+        densities = (
+            _from_spacing(problem, *level) for level in zip(steps, below, above, strict=True)
+        )
+    else:
+        estimator = _from_kernel if method == "ker" else _from_order_statistics
+        densities = (estimator(problem, *level) for level in zip(taus, fitted, strict=True))
+
+    meat = triangular_factor(problem.X, problem.intercept, problem.weights)
+    roots = np.hstack([_root(problem, meat, density) for density in densities])
+    bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
+    return (roots.T @ roots) * np.kron(bridge, np.ones_like(meat))
+
+
+def hall_sheather(tau: float, rows: int) -> float:
+    """Hall and Sheather's (1988) step in τ for a difference quotient of quantiles."""
+    z = ndtri(tau)
+    shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
+    return float((ndtri(0.975) ** 2 * shape / rows) ** (1 / 3))
+
+
+def _step_inside(tau: float, rows: int) -> float:
+    step = hall_sheather(tau, rows)
+    while step >= min(tau, 1 - tau):
+        step /= 2
+    return step
+
+
+def _refit(problem: Problem, taus: np.ndarray) -> list[tuple[float, np.ndarray]]:
+    # As many levels as in the fit itself, so that its compiled program serves again.
+    order = np.argsort(taus)
+    fitted = lines(problem, driver.solve(replace(problem, taus=taus[order])).coefficients)
+    return [fitted[k] for k in np.argsort(order)]
+
+
+def _from_spacing(problem: Problem, step: float, below: tuple, above: tuple) -> np.ndarray:
+    """Hendricks and Koenker (1992): 2h over the gap between the fits at τ ± h; 0 if they cross."""
+    gap = above[0] - below[0] + problem.X @ (above[1] - below[1])
+    noise = rounding(problem.X, *below) + rounding(problem.X, *above)
+    apart = gap > noise + np.sqrt(EPS) * np.abs(gap).mean()
+    return np.divide(2 * step, gap * problem.weights, out=np.zeros_like(gap), where=apart)
+
+
+def _from_kernel(problem: Problem, tau: float, line: tuple) -> np.ndarray:
+    """Powell (1991): a Gaussian kernel on the residuals."""
+    u = np.where(on_the_line(problem, *line), 0, problem.weights * residuals(problem, *line))
+    step, (lower, upper) = _step_inside(tau, len(u)), np.quantile(u, [0.25, 0.75])
+    width = (ndtri(tau + step) - ndtri(tau - step)) * min(u.std(ddof=1), (upper - lower) / 1.34)
+    return _normal_density(u / width) / width if width > 0 else np.zeros_like(u)
+
+
+def _from_order_statistics(problem: Problem, tau: float, line: tuple) -> np.ndarray:
+    """One density for all rows: the inverse slope of a median line through the least residuals."""
+    u, parameters = problem.weights * residuals(problem, *line), len(line[1]) + problem.intercept
+    rows, zeros = len(u), int(on_the_line(problem, *line).sum())
+    count = 1 + max(parameters + 1, int(np.ceil(rows * hall_sheather(tau, rows))))
+    if zeros + count > rows:
+        return np.zeros_like(u)
+    nearest = np.sort(u[np.argsort(np.abs(u), kind="stable")[zeros : zeros + count]])
+    ranks = np.arange(count)[:, None] / (rows - parameters)
+    sparsity = driver.solve(Problem(ranks, nearest, np.array([0.5]), np.ones(count))).coefficients[
+        1
+    ]
+    flat = not sparsity * ranks[-1, 0] > 1e-6 * np.abs(nearest).max()
+    return np.full(rows, 0 if flat else 1 / sparsity)
+
+
+def _root(problem: Problem, meat: np.ndarray, density: np.ndarray) -> np.ndarray:
+    """The A with A'A = H⁻¹ J H⁻¹, from the triangular factors of J and H."""
+    bread = triangular_factor(problem.X, problem.intercept, problem.weights * np.sqrt(density))
+    inverse = np.linalg.inv(meat)
+    relative = bread @ inverse  # H in the coordinates that make J the identity, free of units
+    singular_values = np.linalg.svd(relative, compute_uv=False)
+    if not singular_values[-1] > 1e-7 * singular_values[0]:
+        return np.full_like(meat, np.nan)
+    half = np.linalg.inv(relative)
+    return half @ half.T @ inverse.T
+
+
+def _normal_density(z: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * np.minimum(np.abs(z), 40) ** 2) / np.sqrt(2 * np.pi)

@@ -1,0 +1,67 @@
+"""The triangular factor of a design, built a block of rows at a time, and what it reveals."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+# A column depends on earlier ones if they explain all but this share of its spread, as in R's lm.
+_DEPENDENT = 1e-7
+_ROUNDING = 16 * np.finfo(np.float64).eps
+
+
+def row_blocks(X: np.ndarray) -> Iterator[slice]:
+    size = max(4096, 4 * X.shape[1])
+    return (slice(start, start + size) for start in range(0, len(X), size))
+
+
+def triangular_factor(
+    X: np.ndarray, intercept: bool, scale: np.ndarray | None = None, y: np.ndarray | None = None
+) -> np.ndarray:
+    """The square R with R'R = Z'Z, where Z is `[1, X, y]` with each row times its `scale`.
+
+    Unlike Z'Z itself, R keeps its digits where columns are offset or nearly dependent.
+    """
+    width = intercept + X.shape[1] + (y is not None)
+    factor = np.zeros((width, width))
+    for rows in row_blocks(X):
+        first = [np.ones(len(X[rows]))] if intercept else []
+        block = np.column_stack([*first, X[rows], *([] if y is None else [y[rows]])])
+        if scale is not None:
+            block *= scale[rows, None]
+        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+    return factor
+
+
+def least_squares(X: np.ndarray, y: np.ndarray, weights: np.ndarray, intercept: bool) -> np.ndarray:
+    factor = triangular_factor(X, intercept, np.sqrt(weights), y)
+    return np.linalg.solve(factor[:-1, :-1], factor[:-1, -1])
+
+
+def first_dependence(X: np.ndarray, intercept: bool) -> tuple[int, list[int]] | None:
+    """The first column of `[1, X]` that is a combination of earlier ones, and those ones.
+
+    Full rank on some rows proves it for all, so a large design is rarely read in full.
+    """
+    rows = max(256, 4 * X.shape[1])
+    while True:
+        step = max(1, len(X) // rows)
+        found = _dependence(triangular_factor(X[::step], intercept), intercept)
+        if found is None or step == 1:
+            return found
+        rows *= 16
+
+
+def _dependence(factor: np.ndarray, intercept: bool) -> tuple[int, list[int]] | None:
+    largest = np.abs(factor).max(axis=0)
+    factor = factor / np.where(largest > 0, largest, 1)
+    size = np.linalg.norm(factor, axis=0)
+    # Beside an intercept, the first row holds the columns' means and the rest their spread.
+    spread = np.linalg.norm(factor[int(intercept) :], axis=0)
+    noise = _DEPENDENT * spread + _ROUNDING * size
+    dependent = np.flatnonzero(np.abs(np.diag(factor)) <= noise)
+    if not dependent.size:
+        return None
+    j = int(dependent[0])
+    combination = np.linalg.solve(factor[:j, :j], factor[:j, j])
+    reach = np.where(np.arange(j) < intercept, size[:j], spread[:j])
+    return j, np.flatnonzero(np.abs(combination) * reach > 10 * noise[j]).tolist()

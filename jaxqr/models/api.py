@@ -1,0 +1,161 @@
+"""`rq` and `cqr`."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxqr.core.kernels import get_kernel
+from jaxqr.core.status import Status
+from jaxqr.errors import JaxqrError
+from jaxqr.inference import driver
+from jaxqr.inference.problem import Problem
+from jaxqr.models import arguments
+from jaxqr.models.fit import Fit
+from jaxqr.models.sample import from_arrays, from_formula
+from jaxqr.models.uncertainty import Settings, choose_method
+
+
+def rq(
+    formula: Any,
+    data: Any = None,
+    tau: float | Sequence[float] | np.ndarray = 0.5,
+    weights: Any = None,
+    aux: Any = None,
+    bandwidth: float | str = 0,
+    se: str | None = None,
+    cluster: Any = None,
+    seed: int = 0,
+    *,
+    draws: int = 200,
+    kernel: str = "logistic",
+    adjusted: bool = False,
+    intercept: bool = True,
+) -> Fit:
+    """Quantile regression: minimise Σ w ρ_τ(y − b − x'β), at each level on its own.
+
+    Args:
+        formula: A formula such as "y ~ x + C(g)", or an array X with no intercept column.
+        data: A pandas or polars frame, or y where `formula` is X. Incomplete rows are dropped.
+        tau: A level inside (0, 1), or a list of them.
+        weights: Row weights on any scale, as a column's name or an array.
+        aux: Auxiliary information, such as `KnownMeans`, or a list of several kinds.
+        bandwidth: 0 for the exact fit; "auto", or a number in the units of y, to smooth the loss.
+        se: "nid", "ker", "iid", "sandwich" or "boot". The default is "nid" unless there is `aux`
+            or `cluster`.
+        cluster: Labels of groups of dependent rows, as a column's name or an array.
+        seed: The seed of `se="boot"`.
+        draws: The number of draws of `se="boot"`.
+        kernel: The smoothing kernel: "logistic", "gaussian", "epanechnikov" or "uniform".
+        adjusted: Use adjusted empirical likelihood, which always has weights but may miss the
+            targets of `aux`.
+        intercept: With arrays, whether to add an intercept. In a formula, write "- 1" for none.
+    """
+    return _fit(
+        formula, data, arguments.quantile_levels(tau, "tau"), weights, aux, bandwidth, cluster,
+        Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
+        composite=False, several=np.ndim(tau) > 0,
+    )  # fmt: skip
+
+
+def cqr(
+    formula: Any,
+    data: Any = None,
+    levels: int | Sequence[float] | np.ndarray = 19,
+    weights: Any = None,
+    aux: Any = None,
+    bandwidth: float | str = "auto",
+    se: str | None = None,
+    cluster: Any = None,
+    seed: int = 0,
+    *,
+    draws: int = 200,
+    kernel: str = "logistic",
+    adjusted: bool = False,
+) -> Fit:
+    """Composite quantile regression: minimise Σ_k Σ w ρ_τk(y − b_k − x'β), with shared slopes.
+
+    `levels` is a list, or a count K for the levels k / (K + 1). By default the loss is smoothed
+    for the slopes, and the intercepts are the exact weighted quantiles of the residuals;
+    `bandwidth=0` gives the exact optimum. `se` is "sandwich" or "boot". The other arguments are
+    those of `rq`.
+    """
+    return _fit(
+        formula, data, arguments.composite_levels(levels), weights, aux, bandwidth, cluster,
+        Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
+        composite=True, several=True,
+    )  # fmt: skip
+
+
+def _callers_variables() -> Mapping[str, Any]:
+    caller = sys._getframe(2)
+    return ChainMap(caller.f_locals, caller.f_globals)
+
+
+def _fit(
+    formula: Any,
+    data: Any,
+    taus: np.ndarray,
+    weights: Any,
+    aux: Any,
+    bandwidth: float | str,
+    cluster: Any,
+    settings: Settings,
+    kernel: str,
+    adjusted: bool,
+    intercept: bool,
+    scope: Mapping[str, Any],
+    *,
+    composite: bool,
+    several: bool,
+) -> Fit:
+    smoothing, width = arguments.smoothing(bandwidth)
+    get_kernel(kernel)
+    if isinstance(aux, list | tuple) and not aux:
+        aux = None
+    if adjusted and aux is None:
+        raise JaxqrError("adjusted=True changes how aux= is met; give aux, or leave it out")
+    if not isinstance(formula, str):
+        sample, frame = from_arrays(formula, data, weights, cluster, aux, bool(intercept))
+    elif intercept:
+        sample, frame = from_formula(formula, data, weights, cluster, aux, scope)
+    else:
+        raise JaxqrError("intercept=False is for arrays; end the formula with '- 1' instead")
+    if composite and not sample.design.intercept:
+        raise JaxqrError(
+            "cqr needs intercepts: its levels share their slopes and differ only in them; "
+            "remove the '- 1' or '0 +' from the formula"
+        )
+
+    base_weights = np.ones(len(sample.y)) if sample.rows.weights is None else sample.rows.weights
+    resolved = None
+    if aux is not None:
+        from jaxqr.models.auxiliary import resolve
+
+        resolved = resolve(aux, frame, base_weights, sample.rows.clusters, adjusted)
+    problem = Problem(
+        sample.X,
+        sample.y,
+        taus,
+        base_weights,
+        bandwidth=width,
+        clusters=sample.rows.clusters,
+        information=None if resolved is None else resolved.information,
+        composite=composite,
+        intercept=sample.design.intercept,
+        smoothing=smoothing,
+        kernel=kernel,
+    )
+    settings = choose_method(settings, problem)
+
+    estimate = driver.solve(problem)
+    if resolved is not None and estimate.calibration is not None and estimate.calibration.status:
+        from jaxqr.models.diagnostics import infeasible_error
+
+        raise infeasible_error(resolved, problem)
+    if estimate.status != Status.OK:
+        raise JaxqrError(f"the fit failed: {Status(int(estimate.status)).remedy}")
+    theta_names = [] if resolved is None else list(resolved.theta_names)
+    return Fit(sample, problem, estimate, settings, several, theta_names)

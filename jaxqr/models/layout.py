@@ -1,0 +1,60 @@
+"""Labels for a flat vector of coefficients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Layout:
+    terms: list[str]  # those of `params`: a composite fit leaves its intercepts out
+    taus: np.ndarray
+    composite: bool
+    several: bool  # whether the levels came as a list
+
+    @property
+    def reported(self) -> slice:
+        """Where `params` lies in the flat vector."""
+        return slice(len(self.taus) if self.composite else 0, None)
+
+    @property
+    def levels(self) -> pd.Index:
+        return pd.Index(self.taus, name="tau")
+
+    @property
+    def labels(self) -> pd.Index:
+        """One label for each reported coefficient."""
+        if self.composite or not self.several:
+            return pd.Index(self.terms, name="term")
+        return pd.MultiIndex.from_product([self.taus, self.terms], names=["tau", "term"])
+
+    def like_params(self, flat: np.ndarray) -> pd.Series | pd.DataFrame:
+        values = np.array(flat[self.reported])
+        if self.composite or not self.several:
+            return pd.Series(values, self.labels)
+        table = values.reshape(len(self.taus), len(self.terms)).T
+        return pd.DataFrame(table, pd.Index(self.terms, name="term"), self.levels)
+
+    def interval(self, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
+        ends = {"conf_low": low[self.reported], "conf_high": high[self.reported]}
+        return pd.DataFrame(ends, self.labels)
+
+    def square(self, matrix: np.ndarray) -> pd.DataFrame:
+        block = matrix[self.reported, self.reported]
+        return pd.DataFrame(block, self.labels, self.labels, copy=True)
+
+    def by_level(self, values: np.ndarray, rows: pd.Index) -> pd.Series | pd.DataFrame:
+        """Values of shape (rows, levels), as a Series if the fit has a single level."""
+        if self.several:
+            return pd.DataFrame(values, rows, self.levels)
+        return pd.Series(values[:, 0], rows)
+
+    def all_labels(self) -> pd.DataFrame:
+        """The term and level of every coefficient. Slopes that the levels share have no level."""
+        if self.composite:
+            terms = ["Intercept"] * len(self.taus) + self.terms
+            taus = np.append(self.taus, np.full(len(self.terms), np.nan))
+        else:
+            terms, taus = self.terms * len(self.taus), np.repeat(self.taus, len(self.terms))
+        return pd.DataFrame({"term": terms, "tau": taus})
