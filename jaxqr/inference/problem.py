@@ -31,6 +31,8 @@ class Problem:
     intercept: bool = field(default=True, metadata={"static": True})
     smoothing: Literal["exact", "auto", "given"] = field(default="exact", metadata={"static": True})
     kernel: str = field(default="logistic", metadata={"static": True})
+    # A promise that X's columns lie around 0, which spares the solvers a copy of X.
+    centred: bool = field(default=False, metadata={"static": True})
 
     def split(self, coefficients: Values) -> tuple[Values, Values]:
         """Intercepts (…, K) and slopes (…, K, p) of flat coefficients (…, size)."""
@@ -57,6 +59,7 @@ class Estimate(NamedTuple):
     coefficients: Values  # flat; NaN unless `status` is OK
     weights: Values  # (n,) the weights that were fitted with, summing to 1
     bandwidth: Values  # 0 for an exact fit
+    scale: Values  # a robust scale of the residuals
     unique: Values  # (K,) False where an exact optimum may be one of many
     status: Values
     calibration: Calibration | None

@@ -1,0 +1,54 @@
+"""Running one function over many indices, on all local devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
+
+_CPU_BATCH_BYTES = 2**25
+_ACCELERATOR_SHARE = 0.25
+
+
+def batch_size(bytes_per_item: int) -> int:
+    """How many items to run side by side: a cache's worth on a CPU, a share of a GPU's memory."""
+    device = jax.local_devices()[0]
+    budget = _CPU_BATCH_BYTES
+    if device.platform != "cpu":
+        budget = int(device.memory_stats()["bytes_limit"] * _ACCELERATOR_SHARE)
+    return max(1, budget // max(1, bytes_per_item))
+
+
+def sharded_map(function: Callable[[Any, Array], Any], batch: int) -> Callable[[Any, Any], Any]:
+    """`run(shared, indices)`: `function(shared, index)` for each index, stacked, as NumPy.
+
+    Each device takes a share of the indices, and vmaps `batch` of them at a time. The program is
+    compiled once for each number of batches; a ragged end is filled by repeating the last index.
+    """
+    mesh = Mesh(np.array(jax.local_devices()), ("items",))
+
+    def one_batch(shared: Any, indices: Array) -> Any:
+        if batch == 1:
+            return function(shared, indices[0])
+        return jax.vmap(function, (None, 0))(shared, indices)
+
+    def on_device(shared: Any, batches: Array) -> Any:
+        return lax.map(lambda indices: one_batch(shared, indices), batches)
+
+    split, whole = PartitionSpec("items"), PartitionSpec()
+    program = jax.jit(
+        jax.shard_map(
+            on_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+        )
+    )
+
+    def run(shared: Any, indices: Any) -> Any:
+        count = len(indices)
+        filled = np.pad(np.asarray(indices), (0, -count % (batch * mesh.size)), mode="edge")
+        results = jax.device_get(program(shared, filled.reshape(-1, batch)))
+        inner = 1 if batch == 1 else 2
+        return jax.tree.map(lambda x: x.reshape(filled.size, *x.shape[inner:])[:count], results)
+
+    return run

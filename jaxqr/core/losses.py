@@ -1,0 +1,67 @@
+"""The check loss, smoothed and summed over levels."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxqr.core.arrays import as_floats
+from jaxqr.core.kernels import get_kernel
+from jaxqr.errors import JaxqrError
+
+
+def check_loss(u: ArrayLike, tau: ArrayLike) -> Array:
+    """ρ_τ(u) = u (τ − 1{u < 0}).
+
+    >>> check_loss(jnp.array([-2.0, 4.0]), 0.25).tolist()
+    [1.5, 1.0]
+    """
+    u, tau = as_floats(u, tau)
+    return u * jnp.where(u < 0, tau - 1, tau)
+
+
+def smoothed_check_loss(
+    u: ArrayLike, tau: ArrayLike, bandwidth: ArrayLike, kernel: str = "logistic"
+) -> Array:
+    """E ρ_τ(u + hZ) = τu + h E max(Z − u/h, 0), for Z drawn from the kernel.
+
+    The kernel is "logistic", "gaussian", "epanechnikov" or "uniform". A bandwidth of 0 gives the
+    check loss itself, and a negative one NaN.
+
+    >>> float(smoothed_check_loss(0.0, 0.5, 1.0, "uniform"))
+    0.25
+    """
+    u, tau, bandwidth = as_floats(u, tau, bandwidth)
+    h = jnp.where(bandwidth > 0, bandwidth, 1)
+    smoothed = tau * u + h * get_kernel(kernel).integral(-u / h)
+    unsmoothed = jnp.where(bandwidth == 0, check_loss(u, tau), jnp.nan)
+    return jnp.where(bandwidth > 0, smoothed, unsmoothed)
+
+
+def composite_loss(
+    residuals: ArrayLike,
+    intercepts: ArrayLike,
+    taus: ArrayLike,
+    bandwidth: ArrayLike,
+    weights: ArrayLike | None = None,
+    kernel: str = "logistic",
+) -> Array:
+    """The smoothed loss of r_i − b_k at level τ_k: its mean over levels and weighted rows.
+
+    `residuals` are y minus any model's prediction, without an intercept.
+
+    >>> float(composite_loss(jnp.array([-1.0, 3.0]), jnp.zeros(1), jnp.array([0.5]), 0.0))
+    1.0
+    """
+    residuals, intercepts, taus = as_floats(residuals, intercepts, taus)
+    intercepts, taus = jnp.atleast_1d(intercepts, taus)
+    if residuals.ndim != 1 or intercepts.shape != taus.shape:
+        raise JaxqrError(
+            "composite_loss needs a vector of residuals and one intercept for each level; got "
+            f"shapes {residuals.shape}, {intercepts.shape} and {taus.shape}"
+        )
+    u = residuals[None, :] - intercepts[:, None]
+    by_row = smoothed_check_loss(u, taus[:, None], bandwidth, kernel).mean(axis=0)
+    if weights is None:
+        return by_row.mean()
+    weights = jnp.asarray(weights, by_row.dtype)
+    return weights @ by_row / weights.sum()

@@ -1,0 +1,90 @@
+"""Bootstrap draws, as row weights: shapes stay fixed, and each draw starts from the fit."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxqr.core.arrays import full_precision
+from jaxqr.core.data import Start, as_data
+from jaxqr.core.status import first_failure
+from jaxqr.errors import JaxqrError
+from jaxqr.inference.estimator import WORKING_TOLERANCE, fit_levels
+from jaxqr.inference.information import calibrate_draw
+from jaxqr.inference.problem import Draws, Estimate, Problem
+
+SCHEMES = ("pairs", "exponential")
+
+
+def _splitmix(seed: Array, positions: Array) -> Array:
+    """Words of the SplitMix64 stream (Steele, Lea and Flood 2014). Needs 64-bit mode.
+
+    JAX's own generator would take longer to resample the rows than the solver takes to fit them.
+    """
+    bits = seed + (positions.astype(jnp.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> 31
+
+
+def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
+    """The base weights times one draw's counts, or times its exponential weights."""
+    if scheme not in SCHEMES:
+        raise JaxqrError(f"unknown bootstrap scheme {scheme!r}; choose {' or '.join(SCHEMES)}")
+    positions = jnp.arange(problem.y.shape[0], dtype=jnp.int32)
+    uniform = ((_splitmix(seed, positions) >> 12).astype(jnp.int64) + 0.5) / 2.0**52
+    if scheme == "exponential":
+        factors = -jnp.log(uniform)
+    else:
+        unit_of_row = positions if problem.clusters is None else problem.clusters
+        units = jnp.where(problem.weights > 0, unit_of_row, 0).max() + 1
+        picks = (uniform * units).astype(jnp.int32)
+        taken = (positions < units).astype(jnp.int32)
+        factors = jnp.zeros_like(positions).at[picks].add(taken, mode="promise_in_bounds")
+    return problem.weights * (factors if problem.clusters is None else factors[problem.clusters])
+
+
+def root_seed(key: Array) -> Array:
+    """A key's own bits, which `fold_in` and `split` have already mixed."""
+    high, low = jax.random.key_data(key).astype(jnp.uint64)[:2]
+    return _splitmix(high << 32 | low, jnp.uint64(0))
+
+
+@full_precision
+def bootstrap_draw(
+    problem: Problem,
+    fit: Estimate,
+    key: Array,
+    index: Array,
+    scheme: str = "pairs",
+    tolerance: float = WORKING_TOLERANCE,
+) -> Draws:
+    """Refit on resample number `index`, with the bandwidth held fixed. Padding must come last.
+
+    The intercepts of a smoothed composite fit stay smoothed: they serve for covariances only.
+    """
+    seed = _splitmix(root_seed(key), index)
+    weights = draw_weights(problem, seed, scheme)
+    calibrated, out_of_reach = jnp.int32(0), jnp.array(False)
+    if problem.information is not None and fit.calibration is not None:
+        own_key = jax.random.wrap_key_data(jnp.stack([seed >> 32, seed]).astype(jnp.uint32))
+        calibration = calibrate_draw(problem.information, weights, fit.calibration, own_key)
+        weights, calibrated = calibration.weights, calibration.status
+        out_of_reach = calibration.out_of_reach
+
+    data = as_data(problem.X, problem.y, problem.taus, weights)
+    centre = fit.weights @ data.X if problem.intercept else None
+    start = Start(problem.split(fit.coefficients)[1], fit.scale, centre)
+    refit, _ = fit_levels(problem, data, fit.bandwidth, start, tolerance)
+    status = first_failure(
+        (fit.status != 0, fit.status), (calibrated != 0, calibrated), (True, refit.status)
+    )
+    coefficients = jnp.where(status == 0, problem.join(refit.intercepts, refit.slopes), jnp.nan)
+    return Draws(coefficients, status, out_of_reach)
+
+
+def bootstrap_draws(
+    problem: Problem, fit: Estimate, key: Array, indices: Array, scheme: str = "pairs"
+) -> Draws:
+    """`bootstrap_draw` for each of `indices`, side by side."""
+    return jax.vmap(lambda index: bootstrap_draw(problem, fit, key, index, scheme))(indices)

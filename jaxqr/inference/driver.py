@@ -1,0 +1,89 @@
+"""The estimator and its bootstrap from the host: NumPy in, NumPy out, always in float64."""
+
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxqr.batching import batch_size, sharded_map
+from jaxqr.core.status import Status
+from jaxqr.errors import JaxqrError
+from jaxqr.inference.bootstrap import bootstrap_draw
+from jaxqr.inference.estimator import estimate
+from jaxqr.inference.problem import Draws, Estimate, Problem
+from jaxqr.inference.staging import pad_rows, padded, stage
+
+__all__ = ["MOST_DRAWS", "padded", "run_bootstrap", "solve"]
+
+MOST_DRAWS = 1_000_000
+_MOST_STORED = 250_000_000
+_estimate = jax.jit(estimate)
+
+
+def _with_rows(fit: Estimate, resize: Any) -> Estimate:
+    calibration = fit.calibration
+    if calibration is not None:
+        calibration = calibration._replace(weights=resize(calibration.weights))
+    return fit._replace(weights=resize(fit.weights), calibration=calibration)
+
+
+def solve(problem: Problem) -> Estimate:
+    """Fit a problem of NumPy arrays. A failure comes back as a status."""
+    staged, coordinates = stage(problem)
+    with jax.enable_x64(True):
+        fit = jax.device_get(_estimate(staged))
+    fit = _with_rows(fit, lambda weights: weights[: len(problem.y)])
+    return fit._replace(coefficients=coordinates.to_user(problem, fit.coefficients))
+
+
+@cache
+def _drawer(scheme: str, batch: int) -> Any:
+    return sharded_map(lambda shared, index: bootstrap_draw(*shared, index, scheme), batch)
+
+
+def _bytes_per_draw(problem: Problem) -> int:
+    n, p = problem.X.shape
+    levels = len(problem.taus) if problem.composite else 1
+    return 8 * (n * (4 * levels + 6) + 3 * p * min(n, 32_768))
+
+
+def run_bootstrap(
+    problem: Problem,
+    fit: Estimate,
+    draws: int,
+    seed: int,
+    scheme: str = "pairs",
+    progress: bool | None = None,
+) -> tuple[Draws, str]:
+    """The draws, and the scheme that made them. `progress=None` shows a bar on long runs.
+
+    A resample that loses a rare column has no estimate, and leaving it out would bias the
+    intervals. All draws then take exponential weights, which keep every row.
+    """
+    from tqdm import tqdm
+
+    most = min(MOST_DRAWS, _MOST_STORED // max(1, len(fit.coefficients)))
+    if isinstance(draws, bool) or not isinstance(draws, int | np.integer) or not 2 <= draws <= most:
+        raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
+    staged, coordinates = stage(problem)
+    start = _with_rows(fit, lambda weights: pad_rows(weights, len(staged.y), 0))
+    start = start._replace(coefficients=coordinates.to_solver(problem, fit.coefficients))
+
+    batch = min(batch_size(_bytes_per_draw(staged)), 100)
+    chunk = batch * jax.local_device_count()
+    run, parts = _drawer(scheme, batch), []
+    hidden = None if progress is None else not progress
+    delay = 0 if progress else 5
+    with (
+        jax.enable_x64(True),
+        tqdm(total=draws, unit="draw", disable=hidden, delay=delay, leave=False) as bar,
+    ):
+        shared = jax.device_put((staged, start, jax.random.key(seed)))
+        for first in range(0, draws, chunk):
+            parts.append(run(shared, np.arange(first, min(first + chunk, draws))))
+            if scheme == "pairs" and np.any(parts[-1].status == Status.SINGULAR):
+                return run_bootstrap(problem, fit, draws, seed, "exponential", progress)
+            bar.update(len(parts[-1].status))
+    result = Draws(*map(np.concatenate, zip(*parts, strict=True)))
+    return result._replace(coefficients=coordinates.to_user(problem, result.coefficients)), scheme

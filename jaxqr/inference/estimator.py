@@ -1,0 +1,70 @@
+"""The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxqr.core.arrays import full_precision, weighted_quantiles
+from jaxqr.core.bandwidth import bandwidth_rule, fit_pilot
+from jaxqr.core.curvature import hessian_rows
+from jaxqr.core.data import Data, Fit, Start, as_data
+from jaxqr.core.exact import solve_exact
+from jaxqr.core.implicit import void_unless
+from jaxqr.core.smoothed import solve_smoothed
+from jaxqr.core.status import first_failure
+from jaxqr.inference.information import calibrate
+from jaxqr.inference.problem import Estimate, Problem
+
+# In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
+WORKING_TOLERANCE = 1e-4
+
+
+@full_precision
+def estimate(problem: Problem) -> Estimate:
+    """Fit a problem. It composes with `jit`, `vmap` and `grad`."""
+    data = as_data(problem.X, problem.y, problem.taus, problem.weights)
+    start = fit_pilot(data, problem.intercept)
+    if problem.smoothing == "auto":
+        bandwidth = bandwidth_rule(start.scale, data)
+    else:
+        bandwidth = jnp.asarray(problem.bandwidth, data.y.dtype) * (problem.smoothing == "given")
+
+    calibration = None
+    if problem.information is not None:
+        calibration = calibrate(problem.information, data.weights)
+        data = data._replace(weights=calibration.weights)
+
+    tolerance = WORKING_TOLERANCE if hessian_rows(data) else None
+    fit, unique = fit_levels(problem, data, bandwidth, start, tolerance)
+    if problem.composite and problem.smoothing != "exact":
+        # Smoothing biases the quantiles but hardly the slopes, so the intercepts are taken afresh.
+        residuals = data.y - data.X @ fit.slopes[0]
+        fit = fit._replace(intercepts=weighted_quantiles(residuals, data.weights, data.taus))
+    status = fit.status
+    if calibration is not None:
+        status = first_failure((calibration.status != 0, calibration.status), (True, status))
+    coefficients = void_unless(status == 0, problem.join(fit.intercepts, fit.slopes))
+    return Estimate(coefficients, data.weights, bandwidth, start.scale, unique, status, calibration)
+
+
+def fit_levels(
+    problem: Problem, data: Data, bandwidth: Array, start: Start, tolerance: float | None
+) -> tuple[Fit, Array]:
+    """Solve all levels, together or apart. `start.slopes` is (p,) or (K, p), the result's (K, p)."""
+    levels, p = data.taus.shape[0], data.X.shape[1]
+    slopes = jnp.broadcast_to(start.slopes, (levels, p))
+    start = start._replace(centre=None) if problem.centred else start
+
+    def solve(taus: Array, slopes: Array) -> tuple[Fit, Array]:
+        some, first = data._replace(taus=taus), start._replace(slopes=slopes)
+        if problem.smoothing == "exact":
+            return solve_exact(some, first, problem.intercept)
+        fit = solve_smoothed(some, bandwidth, first, problem.kernel, problem.intercept, tolerance)
+        return fit, jnp.array(True)
+
+    if problem.composite or levels == 1:
+        fit, unique = solve(data.taus, slopes[0])
+        return fit._replace(slopes=jnp.broadcast_to(fit.slopes, slopes.shape)), unique.repeat(
+            levels
+        )
+    fits, unique = lax.map(lambda level: solve(*level), (data.taus[:, None], slopes))
+    return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique
