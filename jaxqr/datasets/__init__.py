@@ -16,4 +16,4 @@ def engel() -> pd.DataFrame:
     (235, 2)
     """
     with files(__name__).joinpath("engel.csv").open("rb") as file:
-        return pd.read_csv(file, float_precision="round_trip")
+        return pd.read_csv(file)
