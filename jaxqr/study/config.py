@@ -1,0 +1,220 @@
+"""A study's TOML file: its keys, their checks, and where the shipped files are."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from jaxqr import tomlfile
+from jaxqr.errors import JaxqrError
+from jaxqr.study import limits
+from jaxqr.study.laws import Law
+from jaxqr.tomlfile import Table
+
+Item = TypeVar("Item")
+Interval = Literal["percentile", "basic", "normal", "sandwich"]
+
+
+def _distinct(items: list[Any]) -> list[Any]:
+    for place, item in enumerate(items):
+        if item in items[:place]:
+            raise ValueError(f"{item!r} is given twice; each must differ from the others")
+    return items
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+# One value, or a list of different ones.
+Several = Annotated[
+    list[Item], Field(max_length=100), BeforeValidator(_listed), AfterValidator(_distinct)
+]
+Rows = Annotated[int, Field(ge=2)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Design(Table):
+    """y = intercept + x'slopes + error, with x normal and centred."""
+
+    intercept: float = 0.0
+    slopes: list[float] = Field(min_length=1, max_length=limits.SLOPES)
+    correlation: float | None = Field(None, gt=-1, lt=1)
+    covariance: list[list[float]] | None = None
+    errors: list[Law] = Field(min_length=1, max_length=100)
+    n: Several[Rows] = Field(min_length=1)
+
+    @property
+    def x_covariance(self) -> np.ndarray:
+        if self.covariance is not None:
+            return np.array(self.covariance)
+        return np.where(np.eye(len(self.slopes), dtype=bool), 1.0, self.correlation or 0.0)
+
+    @field_validator("errors")
+    @classmethod
+    def _distinct_labels(cls, laws: list[Law]) -> list[Law]:
+        _distinct([law.label for law in laws])
+        return laws
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        p = len(self.slopes)
+        if min(self.n) < p + 2:
+            raise ValueError(
+                f"n = {min(self.n)} is too few rows for {p} slopes; use {p + 2} or more"
+            )
+        if self.covariance is not None:
+            if self.correlation is not None:
+                raise ValueError("give 'correlation' or 'covariance', not both")
+            if [len(row) for row in self.covariance] != [p] * p:
+                raise ValueError(f"'covariance' must be {p} × {p}, one row and column a slope")
+        matrix, key = self.x_covariance, "covariance" if self.covariance else "correlation"
+        scale = np.sqrt(np.abs(np.diag(matrix)))
+        if not (
+            np.array_equal(matrix, matrix.T)
+            and scale.all()
+            and np.linalg.eigvalsh(matrix / np.outer(scale, scale))[0] > 1e-12
+        ):
+            raise ValueError(f"'{key}' must give a symmetric, positive definite matrix")
+        return self
+
+
+class Outside(Table):
+    """The auxiliary information: least squares of y on x, from N rows."""
+
+    N: Several[Rows] = Field(min_length=1)
+    includes_sample: bool
+    hold_fixed: bool = False
+
+
+class Bootstrap(Table):
+    draws: int = Field(200, ge=2, le=limits.DRAWS)
+    scheme: Literal["pairs", "exponential"] = "pairs"
+
+
+class Estimator(Table):
+    """One `[[estimators]]` table. With several `K` or `tau` it stands for several estimators."""
+
+    method: Literal["ols", "rq", "cqr"]
+    name: str | None = Field(None, min_length=1, max_length=100)
+    K: Several[Annotated[int, Field(ge=1, le=limits.LEVELS)]] = Field([19], min_length=1)
+    tau: Several[Share] = Field([0.5], min_length=1)
+    bandwidth: Annotated[float, Field(ge=0)] | Literal["auto"] | None = None
+    kernel: Literal["logistic", "gaussian", "epanechnikov", "uniform"] = "logistic"
+    aided: bool = False
+    intervals: Several[Interval] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        foreign = {"ols": {"K", "tau", "bandwidth", "kernel"}, "rq": {"K"}, "cqr": {"tau"}}
+        for key in sorted(self.model_fields_set & foreign[self.method]):
+            raise ValueError(f"the method '{self.method}' takes no '{key}'; remove it")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.name or self.method + "el" * self.aided
+
+    @property
+    def taus(self) -> np.ndarray:
+        """The levels of a single estimator."""
+        if self.method == "cqr":
+            return np.arange(1, self.K[0] + 1) / (self.K[0] + 1)
+        return np.array(self.tau)
+
+    @property
+    def smoothing(self) -> Literal["exact", "auto", "given"]:
+        if self.bandwidth == "auto" or (self.bandwidth is None and self.method == "cqr"):
+            return "auto"
+        return "given" if self.bandwidth else "exact"
+
+    @property
+    def bootstrapped(self) -> bool:
+        return any(kind != "sandwich" for kind in self.intervals)
+
+    def singles(self) -> Iterable["Estimator"]:
+        """One estimator for each value of `K` or `tau`."""
+        key = "K" if self.method == "cqr" else "tau"
+        values = getattr(self, key)
+        for value in values:
+            name = self.label if len(values) == 1 else f"{self.label}_{key}{value}"
+            yield self.model_copy(update={"name": name, key: [value]})
+
+
+class Config(Table):
+    seed: int = Field(0, ge=0)
+    replicates: int = Field(ge=1, le=limits.REPLICATES)
+    confidence: Share = 0.95
+    baseline: str | None = None
+    design: Design
+    outside: Outside | None = None
+    bootstrap: Bootstrap = Bootstrap()
+    estimators: list[Estimator] = Field(min_length=1, max_length=limits.ESTIMATORS)
+
+    @property
+    def singles(self) -> list[Estimator]:
+        return [single for estimator in self.estimators for single in estimator.singles()]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [single.label for single in self.singles]
+        if len(names) > limits.ESTIMATORS:
+            raise ValueError(f"{len(names)} estimators are past the limit of {limits.ESTIMATORS}")
+        for name in (name for name in names if names.count(name) > 1):
+            raise ValueError(f"two estimators are called '{name}'; give each its own 'name'")
+        if self.baseline not in (None, *names):
+            raise ValueError(f"'baseline' is '{self.baseline}'; it must be one of {names}")
+
+        p, n = len(self.design.slopes), max(self.design.n)
+        rows, outside_sizes = n, 1
+        if self.outside is not None:
+            N, includes = self.outside.N, self.outside.includes_sample
+            least = n if includes else p + 2
+            if min(N) < least:
+                reason = "hold the largest sample" if includes else f"estimate {p} slopes"
+                raise ValueError(f"'outside.N' must be {least} or more to {reason}")
+            rows, outside_sizes = max(N) + (0 if includes else n), len(N)
+        elif any(estimator.aided for estimator in self.estimators):
+            raise ValueError("an estimator is 'aided', so the study needs an [outside] table")
+
+        levels = max(len(single.taus) for single in self.singles)
+        limits.check("rows drawn (n, N) × (slopes + 1)", rows * (p + 1), limits.DESIGN_NUMBERS)
+        limits.check("n × K", n * levels, limits.DESIGN_NUMBERS)
+        limits.check("draws × (slopes + K)", self.bootstrap.draws * (p + levels), limits.DRAWN)
+        cells = len(self.design.errors) * len(self.design.n) * outside_sizes
+        intervals = sum(len(single.intervals) for single in self.singles)
+        limits.check_results(cells, self.replicates, len(names), intervals, p)
+        return self
+
+
+def shipped() -> dict[str, Path]:
+    """The configs that come with jaxqr: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def find(name: str | Path) -> Path:
+    """The file of that name, or else the shipped config."""
+    if Path(name).is_file():
+        return Path(name)
+    known = shipped()
+    if str(name) in known:
+        return known[str(name)]
+    raise JaxqrError(f"there is no file {name}; give a TOML file or one of {', '.join(known)}")
+
+
+def read(
+    path: Path, replicates: int | None = None, draws: int | None = None, seed: int | None = None
+) -> Config:
+    """The checked config at `path`, with the values that are given in place of the file's."""
+    values = tomlfile.read(path)
+    if replicates is not None:
+        values["replicates"] = replicates
+    if seed is not None:
+        values["seed"] = seed
+    if draws is not None and isinstance(values.setdefault("bootstrap", {}), dict):
+        values["bootstrap"]["draws"] = draws
+    return tomlfile.validate(values, Config, source=str(path))

@@ -1,0 +1,108 @@
+"""Studies defined in TOML: their cells, and the few programs that compute them."""
+
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxqr.study import replicate, theory
+from jaxqr.study.config import Config, find, read
+from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.runner import Program, Study, run_study
+
+# Raise this in a release that changes what a replicate computes (its random numbers, the default
+# bandwidth). Older folders then still open, but are not extended with replicates of another kind.
+REVISION = 1
+
+# Cells share a program, padded to its largest, unless that is over four times their size.
+MOST_PADDING = 4
+FEW_ROWS = 32
+
+
+def run(
+    config: str | Path,
+    *,
+    out: str | Path | None = None,
+    replicates: int | None = None,
+    bootstrap: int | None = None,
+    seed: int | None = None,
+    chunk: int | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Run a TOML study, given by path or by a shipped name, as `jaxqr simulate` does.
+
+    `replicates`, `bootstrap` (draws) and `seed` replace the file's values. With `out`, work is
+    saved in that folder and resumed from it; without, nothing is written.
+    """
+    checked = read(find(config), replicates, bootstrap, seed)
+    return run_study(plan(checked), checked.replicates, out, chunk, progress)
+
+
+def plan(config: Config) -> Study:
+    design, estimators = config.design, config.singles
+    outside_sizes = config.outside.N if config.outside else [0]
+    cells = [
+        replicate.Cell(*values)
+        for values in product(range(len(design.errors)), design.n, outside_sizes)
+    ]
+
+    @cache
+    def by_estimator(law: int, function: Any) -> list:
+        return [np.asarray(function(design.errors[law], each)).tolist() for each in estimators]
+
+    slopes = partial(theory.population_slopes, design)
+    layout = Layout(
+        cells=[
+            {"error": design.errors[law].label, "n": n} | ({"N": N} if config.outside else {})
+            for law, n, N in cells
+        ],
+        estimators=[each.label for each in estimators],
+        terms=[f"x{column + 1}" for column in range(len(design.slopes))],
+        intervals=[list(each.intervals) for each in estimators],
+        truth=[by_estimator(cell.law, slopes) for cell in cells],
+        confidence=config.confidence,
+        baseline=config.baseline,
+        precision=[by_estimator(c.law, theory.precision) for c in cells]
+        if config.baseline
+        else None,
+    )
+
+    padded_n, padded_N = _padded_sizes(design.n), _padded_sizes(outside_sizes)
+    groups: dict[replicate.Shape, list[int]] = {}
+    for place, cell in enumerate(cells):
+        groups.setdefault(replicate.Shape(padded_n[cell.n], padded_N[cell.N]), []).append(place)
+    programs = [
+        Program(
+            members,
+            _Replicator(config.model_dump_json(exclude={"seed", "replicates"}), shape, config),
+            replicate.Cell(*np.array([cells[place] for place in members], np.int32).T),
+            *replicate.footprint(config, shape),
+        )
+        for shape, members in groups.items()
+    ]
+    settings = config.model_dump(exclude={"replicates"}, exclude_none=True)
+    return Study(settings | {"revision": REVISION}, layout, programs)
+
+
+@dataclass(frozen=True)
+class _Replicator:
+    """Equal wherever the traced program is, so that a process compiles each study once."""
+
+    identity: str
+    shape: replicate.Shape
+    config: Config = field(compare=False)
+
+    def __call__(self, *arguments: Any) -> list[Outcome]:
+        return replicate.replicate(self.config, self.shape, *arguments)
+
+
+def _padded_sizes(sizes: list[int]) -> dict[int, int]:
+    padded, largest = {}, max(sizes)
+    for size in sorted(sizes, reverse=True):
+        if largest > MOST_PADDING * max(size, FEW_ROWS):
+            largest = size
+        padded[size] = largest
+    return padded

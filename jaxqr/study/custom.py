@@ -1,0 +1,143 @@
+"""Studies defined in Python: any function from a key to a data set, and any estimators."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from math import isfinite, prod
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxqr import tomlfile
+from jaxqr.errors import JaxqrError
+from jaxqr.study import limits, summary
+from jaxqr.study.config import Bootstrap, Estimator
+from jaxqr.study.replicate import apply
+from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.runner import Program, Study, run_study
+from jaxqr.study.user_functions import UserFunctions, trace, try_out
+
+
+def simulate(
+    design: Callable[..., Any],
+    estimators: Mapping[str, Callable[[Array, Any], Any]],
+    truth: Any,
+    *,
+    replicates: int = 1000,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    seed: int = 0,
+    baseline: str | None = None,
+    jit: bool = True,
+    out: str | Path | None = None,
+    chunk: int | None = None,
+    batch: int | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Apply each estimator to `replicates` data sets from `design`, in every cell of `grid`.
+
+    `design(key, **cell)` returns a data set, and `estimator(key, data)` its estimates or an
+    `Outcome`. `truth` holds the values estimated: a list, a dict by term, or a function of the
+    cell's keywords that returns either. The functions run in float64, under `jit` and `vmap`;
+    with `jit=False` they run one replicate at a time and may be any Python code. With `out`, work
+    is saved in that folder and resumed from it.
+    """
+    limits.check_whole("replicates", replicates, 1)
+    limits.check_whole("seed", seed, 0)
+    limits.check_whole("batch", 1 if batch is None else batch, 1)
+    given = estimators.values() if isinstance(estimators, Mapping) else []
+    if not (given and all(map(callable, given))):
+        raise JaxqrError("estimators must be a dict from names to functions of (key, data)")
+    names = list(map(str, estimators))
+    if baseline not in (None, *names):
+        raise JaxqrError(f"baseline is {baseline!r}; it must be one of {names}")
+    cells = _cells(grid or {})
+    terms, values = zip(*(_truth(truth, cell) for cell in cells), strict=True)
+    if any(each != terms[0] for each in terms):
+        raise JaxqrError("truth must name the same terms in every cell")
+    limits.check_results(len(cells), replicates, len(names), len(names), len(terms[0]))
+
+    functions = [
+        UserFunctions(partial(design, **cell), estimators, len(terms[0])) for cell in cells
+    ]
+    with jax.enable_x64(True):
+        survey = (trace if jit else try_out)(functions, int(seed))
+    programs = [
+        Program([place], partial(each.replicate, survey.bounded, jit), None, size, size, jit, batch)
+        for place, (each, size) in enumerate(zip(functions, survey.memory, strict=True))
+    ]
+    layout = Layout(
+        cells=cells,
+        estimators=names,
+        terms=terms[0],
+        intervals=[["interval"] * (name in survey.bounded) for name in estimators],
+        truth=[[value] * len(names) for value in values],
+        baseline=baseline,
+    )
+    settings = {"seed": int(seed), **layout._asdict(), "code": survey.fingerprint}
+    return run_study(Study(settings, layout, programs), int(replicates), out, chunk, progress)
+
+
+def regression(
+    method: str,
+    *,
+    interval: str | None = None,
+    confidence: float = 0.95,
+    draws: int = 200,
+    scheme: str = "pairs",
+    **options: Any,
+) -> Callable[[Array, Any], Outcome]:
+    """The slopes of "ols", "rq" or "cqr" as an estimator for `simulate`, on data `(X, y)`.
+
+    `options` are `K`, `tau`, `bandwidth` and `kernel`, as in a TOML study.
+    """
+    values = {"method": method, "intervals": [interval] if interval else [], **options}
+    estimator = tomlfile.validate(values, Estimator, "regression")
+    bootstrap = tomlfile.validate({"draws": draws, "scheme": scheme}, Bootstrap, "regression")
+    if estimator.aided or len(estimator.K) > 1 or len(estimator.tau) > 1:
+        raise JaxqrError("regression takes one K or tau and no 'aided'; write a function for more")
+    if not 0 < confidence < 1:
+        raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
+
+    @jax.jit
+    def fit(key: Array, data: Any) -> Outcome:
+        shapes = [jnp.shape(part) for part in data] if isinstance(data, tuple | list) else []
+        if len(shapes) != 2 or len(shapes[1]) != 1 or shapes[0][:1] != shapes[1]:
+            raise JaxqrError("regression needs a design that returns (X, y), of n × p and n values")
+        X, y = (jnp.asarray(part, float) for part in data)
+        X = X.reshape(len(y), -1)
+        return apply(estimator, bootstrap, confidence, key, X, y, jnp.ones_like(y))
+
+    return fit
+
+
+def _cells(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    axes = {}
+    for name, values in grid.items():
+        listed = [] if isinstance(values, str) or not np.iterable(values) else list(values)
+        axes[name] = [v.item() if isinstance(v, np.generic | Array) else v for v in listed]
+        if not (listed and all(map(_is_label, axes[name]))):
+            raise JaxqrError(f"grid[{name!r}] must be a list of finite numbers or strings")
+        if summary.RESERVED.fullmatch(name):
+            raise JaxqrError(f"the tables have a column '{name}' of their own; rename it in grid")
+    limits.check("the number of cells", prod(map(len, axes.values())), limits.CELLS)
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def _is_label(value: Any) -> bool:
+    return isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))
+
+
+def _truth(truth: Any, cell: dict[str, Any]) -> tuple[list[str], list[float]]:
+    truth = truth(**cell) if callable(truth) else truth
+    named = isinstance(truth, Mapping)
+    values = np.ravel(list(truth.values()) if named else truth)
+    if not (values.size and values.dtype.kind in "iuf" and np.isfinite(values).all()):
+        raise JaxqrError(f"truth is {truth!r:.60}; give one finite number for each estimate")
+    terms = list(map(str, truth)) if named else [f"x{i + 1}" for i in range(values.size)]
+    if len(terms) != values.size:
+        raise JaxqrError("truth must hold one number for each of its names")
+    return terms, values.astype(float).tolist()

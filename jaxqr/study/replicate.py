@@ -1,0 +1,174 @@
+"""One replicate of a TOML study, traced: draw the data, fit each estimator, make its intervals.
+
+The sample size, the outside size and the error law are runtime values, so that one program serves
+many cells. Rows past them have zero weight.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxqr.core.status import Status
+from jaxqr.inference.bootstrap import bootstrap_draws
+from jaxqr.inference.estimator import estimate
+from jaxqr.inference.information import Information, regression_information
+from jaxqr.inference.intervals import bootstrap_interval
+from jaxqr.inference.problem import Draws, Problem
+from jaxqr.inference.sandwich import sandwich_covariance
+from jaxqr.study import least_squares
+from jaxqr.study.config import Bootstrap, Config, Design, Estimator
+from jaxqr.study.results import Outcome
+
+# The draws of one replicate are made in blocks of about this many bytes.
+BLOCK_BYTES = 2**25
+
+
+class Cell(NamedTuple):
+    law: Any  # its place in the design's list
+    n: Any
+    N: Any  # 0 without outside information
+
+
+class Shape(NamedTuple):
+    """The largest sizes among a program's cells."""
+
+    n: int
+    N: int
+
+
+def replicate(
+    config: Config, shape: Shape, cell: Cell, data_key: Array, key: Array
+) -> list[Outcome]:
+    outside = config.outside
+    first_outside = 0 if outside is None or outside.includes_sample else shape.n
+    rows = max(shape.n, first_outside + shape.N)
+    all_X, all_y = draw_rows(config.design, cell.law, rows, data_key)
+    X, y, weights = all_X[: shape.n], all_y[: shape.n], _first(cell.n, shape.n)
+
+    information = None
+    if outside is not None:
+        coef, cov = least_squares.solve(
+            all_X[first_outside:], all_y[first_outside:], _first(cell.N, shape.N)
+        )
+        information = regression_information(
+            least_squares.with_intercept(X),
+            y,
+            coef,
+            None if outside.hold_fixed else cov,
+            includes_sample=outside.includes_sample,
+        )
+    return [
+        apply(each, config.bootstrap, config.confidence, key, X, y, weights, information)
+        for each in config.singles
+    ]
+
+
+def draw_rows(design: Design, law: Any, rows: int, key: Array) -> tuple[Array, Array]:
+    """X and y from one random call. A 64-bit word makes two columns of X, or the error."""
+    p = len(design.slopes)
+    words = jax.random.bits(key, (rows, (p + 1) // 2 + 1), jnp.uint64)
+    U, V = ((half.astype(float) + 0.5) / 2**32 for half in (words >> 32, words & (2**32 - 1)))
+
+    angle, radius = 2 * np.pi * U[:, 1:], jnp.sqrt(-2 * jnp.log(V[:, 1:]))
+    normals = jnp.concat([radius * jnp.cos(angle), radius * jnp.sin(angle)], axis=1)[:, :p]
+    X = normals @ np.linalg.cholesky(design.x_covariance).T
+
+    errors = [
+        each.draw(U[:, 0], V[:, 0])
+        * (each.scale * jnp.exp(each.spread * normals[:, 0]) if each.spread else each.scale)
+        for each in design.errors
+    ]
+    return X, design.intercept + X @ np.array(design.slopes) + lax.select_n(law, *errors)
+
+
+def apply(
+    estimator: Estimator,
+    bootstrap: Bootstrap,
+    confidence: float,
+    key: Array,
+    X: Array,
+    y: Array,
+    weights: Array,
+    information: Information | None = None,
+) -> Outcome:
+    """One estimator's slopes and intervals."""
+    problem = Problem(
+        X,
+        y,
+        jnp.asarray(estimator.taus),
+        weights,
+        bandwidth=estimator.bandwidth if estimator.smoothing == "given" else 0.0,
+        information=information if estimator.aided else None,
+        composite=estimator.method == "cqr",
+        smoothing=estimator.smoothing,
+        kernel=estimator.kernel,
+    )
+    ols, p = estimator.method == "ols", X.shape[1]
+    fit = (least_squares.estimate if ols else estimate)(problem)
+    slopes = fit.coefficients[-p:]
+    outcome = Outcome(slopes, status=fit.status)
+
+    if estimator.bootstrapped:
+        resample = least_squares.bootstrap_draws if ols else bootstrap_draws
+        draws = _in_blocks(
+            partial(resample, problem, fit, key, scheme=bootstrap.scheme),
+            bootstrap.draws,
+            _draw_bytes(estimator, *X.shape),
+        )
+        infeasible = draws.out_of_reach | (draws.status == Status.INFEASIBLE)
+        outcome = outcome._replace(
+            infeasible_resamples=infeasible.sum(),
+            unsolved_resamples=((draws.status != 0) & (draws.status != Status.INFEASIBLE)).sum(),
+        )
+
+    def interval(kind: str) -> tuple[Array, Array]:
+        if kind != "sandwich":
+            return bootstrap_interval(draws.coefficients[:, -p:], slopes, 1 - confidence, kind)
+        covariance = (least_squares.sandwich_covariance if ols else sandwich_covariance)(
+            problem, fit
+        )
+        reach = NormalDist().inv_cdf(0.5 + confidence / 2) * jnp.sqrt(jnp.diag(covariance)[-p:])
+        return slopes - reach, slopes + reach
+
+    if not estimator.intervals:
+        return outcome
+    low, high = map(jnp.stack, zip(*map(interval, estimator.intervals), strict=True))
+    return outcome._replace(low=low, high=high)
+
+
+def footprint(config: Config, shape: Shape) -> tuple[int, int]:
+    """Roughly, the bytes that a replicate works through, and those that it holds at once."""
+    p, draws = len(config.design.slopes), config.bootstrap.draws
+    work = memory = 32 * (shape.n + shape.N) * (p + 1)
+    for each in config.singles:
+        fit = _draw_bytes(each, shape.n, p)
+        work += fit * (4 + draws * each.bootstrapped)
+        memory += fit * (1 + _block(draws, fit) * each.bootstrapped)
+    return work, memory
+
+
+def _first(count: Any, rows: int) -> Array:
+    return (jnp.arange(rows) < count).astype(float)
+
+
+def _draw_bytes(estimator: Estimator, n: int, p: int) -> int:
+    return 8 * n * (len(estimator.taus) + 2 * p + 6)
+
+
+def _block(draws: int, draw_bytes: int) -> int:
+    blocks = min(draws, -(-draws * draw_bytes // BLOCK_BYTES))
+    return -(-draws // blocks)
+
+
+def _in_blocks(resample: Callable[[Array], Draws], draws: int, draw_bytes: int) -> Draws:
+    block = _block(draws, draw_bytes)
+    if block == draws:
+        return resample(jnp.arange(draws))
+    blocks = lax.map(resample, jnp.arange(draws + -draws % block).reshape(-1, block))
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:draws], blocks)
