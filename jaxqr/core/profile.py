@@ -17,9 +17,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxqr.core.arrays import full_precision
 from jaxqr.core.el import el_weights
 from jaxqr.core.implicit import implicit_root
-from jaxqr.core.linalg import solve_psd
+from jaxqr.core.linalg import gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
 
 _MAX_STEPS = 100
@@ -63,11 +64,13 @@ class _Saddle:
     ) -> tuple[Array, Array]:
         """Solve with L's Hessian by eliminating λ, whose block redundant moments make singular."""
         (zz, zl), (lz, ll) = jax.hessian(self.value)(point, inputs)
-        response = jax.vmap(solve_psd, (None, 1), 1)(-ll, lz)
+        inverse, _ = invert_psd(-ll)
+        response = inverse @ lz
         dz = solve_psd(zz + zl @ response, rhs[0] + response.T @ rhs[1])
-        return dz, response @ dz - solve_psd(-ll, rhs[1])
+        return dz, response @ dz - inverse @ rhs[1]
 
 
+@full_precision
 def profile_theta(
     moments: Callable[[Any, Array], Array],
     data: Any,
@@ -126,18 +129,18 @@ def _gauss_newton(saddle: _Saddle, inputs: _Inputs) -> tuple[Array, Array]:
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         z, _, _, steps = state
         centred = saddle.g(z, inputs) - mean(z)[None, :]
-        spread = centred.T @ (shares[:, None] * centred) / rows
         slope = jax.jacfwd(mean)(z)
-        weighted = jax.vmap(solve_psd, (None, 1))(spread, slope)
+        weighted = rows * solve_psd(gram(centred, shares), slope).T
         hessian = weighted @ slope + jnp.diag(held)
         gradient = weighted @ mean(z) + held * z
-        direction = -solve_psd(hessian, gradient)
+        inverse, _ = invert_psd(hessian)
+        direction = -inverse @ gradient
 
         def too_long(size: Array) -> Array:
             # Monotonicity in the step's own metric (Deuflhard), which needs no second weighting.
             trial = z + size * direction
             after = weighted @ mean(trial) + held * trial
-            shrinks = after @ solve_psd(hessian, after) <= -gradient @ direction
+            shrinks = after @ inverse @ after <= -gradient @ direction
             return ~shrinks & (size > _SHORTEST_STEP)
 
         size = lax.while_loop(too_long, lambda size: size / 2, jnp.ones_like(rows))

@@ -1,0 +1,162 @@
+"""Moment conditions of the user's own."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxqr.errors import JaxqrError
+from jaxqr.models.auxiliary.source import Conditions, Source, finite_column, finite_numbers
+
+
+class Moments(Source):
+    """Any conditions E g(columns, θ) = 0, for a JAX function g.
+
+    >>> def same_mean(columns, theta):
+    ...     return jnp.stack([columns["before"] - theta[0], columns["after"] - theta[0]], axis=1)
+    >>> unknown, known = Moments(same_mean, start=[0.0]), Moments(same_mean, theta=[3.2])
+
+    g takes a dict of float columns and returns (n, r), each row from that row's data alone. Give
+    `theta` where θ is known, with `cov`, `nobs` and `includes_sample` as for `KnownMeans` if it is
+    an estimate. Give `start` where θ is unknown. Either is a number, a vector or a Series with
+    names. `columns` lists what g reads; by default that is found by calling g.
+    """
+
+    def __init__(
+        self,
+        g: Callable[[dict[str, Array], Array], Array],
+        theta: Any = None,
+        *,
+        start: Any = None,
+        cov: Any = None,
+        nobs: float | None = None,
+        includes_sample: bool = False,
+        columns: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(cov, nobs, includes_sample)
+        if not callable(g):
+            raise JaxqrError(f"Moments needs a function g(columns, theta), not {g!r}")
+        if (theta is None) == (start is None):
+            raise JaxqrError(
+                "Moments needs either theta= (known; [] if g has none) or start= (a guess at an "
+                "unknown θ), and not both"
+            )
+        if start is not None and (cov is not None or nobs is not None):
+            raise JaxqrError("cov= and nobs= describe an outside estimate: pass it as theta=")
+        self.g, self.unknown = g, theta is None
+        self._columns = None if columns is None else [str(name) for name in np.ravel(columns)]
+        given = start if self.unknown else theta
+        self.theta = finite_numbers(given, "start" if self.unknown else "theta")
+        self.names = [f"theta[{j}]" for j in range(self.theta.size)]
+        if isinstance(given, pd.Series):
+            self.names = [str(name) for name in given.index]
+        self.label = getattr(g, "__name__", "g").replace("<lambda>", "g")
+
+    def __repr__(self) -> str:
+        state = "start" if self.unknown else "theta"
+        return f"Moments({self.label}, {state}={self.theta.tolist()}, nobs={self.nobs})"
+
+    def columns(self, available: Sequence[str]) -> list[str]:
+        if self._columns is not None:
+            return self._columns
+        asked: dict[str, Array] = {}
+
+        def probe(column: Array, theta: Array) -> None:
+            recorder: dict[str, Array] = defaultdict(lambda: column)
+            self.g(recorder, theta)
+            asked.update(recorder)
+
+        with jax.enable_x64(True):
+            self._traced(probe, np.zeros(7), self.theta)
+        if not asked:
+            raise JaxqrError(f"{self.label} reads no column by name; list them in columns=")
+        return list(asked)
+
+    def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
+        data = {name: finite_column(frame, name) for name in self.columns(list(frame))}
+        moments, theta = _Reshaped(self.g, self.theta.shape), self.theta.ravel()
+        shape = self._traced(moments, data, theta).shape
+        if len(shape) != 2 or shape[0] != len(frame) or shape[1] == 0:
+            raise JaxqrError(
+                f"{self.label} returns shape {shape} for {len(frame)} rows; it must return "
+                f"(rows, moments), as jnp.stack([...], axis=1) does"
+            )
+        estimated = self.unknown or self.cov is not None or np.isfinite(self.nobs)
+        if estimated and not 0 < theta.size <= shape[1]:
+            raise JaxqrError(
+                f"{self.label} has r = {shape[1]} moments for d = {theta.size} parameters; "
+                f"an estimated θ needs 1 ≤ d ≤ r, so add moments or fix parameters"
+            )
+        self._check_rows(*map(np.asarray, _whole_and_part(moments, data, theta)), frame.index)
+        return Conditions(
+            moments,
+            data,
+            theta,
+            [f"moment {j} of {self.label}" for j in range(shape[1])],
+            self.names,
+            lambda shares: self._checked_slopes(np.asarray(_slopes(moments, data, theta, shares))),
+            self.given_root(self.names, self.names),
+            self.unknown,
+        )
+
+    def _traced(self, function: Callable, *arguments: Any) -> Any:
+        try:
+            return jax.eval_shape(function, *arguments)
+        except Exception as error:  # g is the user's code
+            raise JaxqrError(
+                f"{self.label}(columns, theta) failed with {type(error).__name__}: "
+                f"{str(error).partition(chr(10))[0]}; write it with jax.numpy, taking all "
+                f"its data from `columns`"
+            ) from error
+
+    def _check_rows(self, whole: np.ndarray, part: np.ndarray, labels: pd.Index) -> None:
+        if not np.isfinite(whole).all():
+            row, moment = np.argwhere(~np.isfinite(whole))[0]
+            raise JaxqrError(
+                f"moment {moment} of {self.label} is not finite in row {labels[row]}; "
+                f"correct the function, θ or the row"
+            )
+        # Resampling and padding would silently change a g that looks across rows.
+        across = ~(np.abs(part - whole[1::2]) <= 1e-6 * np.abs(whole).max(axis=0)).all(axis=0)
+        if across.any():
+            raise JaxqrError(
+                f"moment {across.argmax()} of {self.label} depends on other rows, as a mean or a "
+                f"lag does; put that quantity in θ or in a column"
+            )
+
+    def _checked_slopes(self, slopes: np.ndarray) -> np.ndarray:
+        if (flat := ~(np.abs(slopes).max(axis=0) > 0)).any():
+            raise JaxqrError(
+                f"{self.label} has no slope in {self.names[flat.argmax()]}, so that parameter can "
+                f"only be known exactly; for a quantile, use KnownQuantiles"
+            )
+        return slopes
+
+
+@dataclass(frozen=True)
+class _Reshaped:
+    """g on a flat θ, returning a matrix. Equal for equal g, so that jit reuses its work."""
+
+    g: Callable
+    shape: tuple[int, ...]
+
+    def __call__(self, data: dict[str, Array], theta: Array) -> Array:
+        values = jnp.asarray(self.g(dict(data), theta.reshape(self.shape)), theta.dtype)
+        return values[:, None] if values.ndim == 1 else values
+
+
+@partial(jax.jit, static_argnums=0)
+def _whole_and_part(moments: _Reshaped, data: dict, theta: Array) -> tuple[Array, Array]:
+    return moments(data, theta), moments({name: data[name][1::2] for name in data}, theta)
+
+
+@partial(jax.jit, static_argnums=0)
+def _slopes(moments: _Reshaped, data: dict, theta: Array, shares: Array) -> Array:
+    return jax.jacfwd(lambda theta: shares @ moments(data, theta))(theta)

@@ -1,0 +1,165 @@
+"""Least-squares coefficients that were estimated on other rows."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.errors import JaxqrError
+from jaxqr.inference.information import regression_moments
+from jaxqr.models import frames
+from jaxqr.models.auxiliary.source import Conditions, Source, finite_numbers
+
+if TYPE_CHECKING:
+    from jaxqr.models.formula import FormulaDesign
+
+
+class ExternalRegression(Source):
+    """The coefficients of a least-squares regression, known from outside the sample.
+
+    >>> published = ExternalRegression("y ~ x", {"Intercept": 0.2, "x": 1.1}, nobs=5000)
+
+    `coef` is a dict or Series by term, or a list in the formula's order with the intercept first.
+    Give its covariance `cov` (a DataFrame by term, or an array in the order of `coef`), or the
+    number of rows `nobs` behind it; `nobs=math.inf` takes it as exact. `includes_sample` says that
+    our rows are among those. The formula need not be the model's, nor a true one.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        coef: Any,
+        cov: Any = None,
+        nobs: float | None = None,
+        *,
+        includes_sample: bool = False,
+    ) -> None:
+        if cov is None and nobs is None:
+            raise JaxqrError(
+                "ExternalRegression needs the precision of its coefficients: give cov=, or nobs= "
+                "for the rows behind them (nobs=math.inf if they are exact)"
+            )
+        super().__init__(cov, nobs, includes_sample)
+        self.formula = formula
+        self._named = hasattr(coef, "items")
+        names, values = None, coef
+        if self._named:
+            names, values = [str(k) for k, _ in coef.items()], [v for _, v in coef.items()]
+        self.coef = pd.Series(np.ravel(finite_numbers(values, "coef")), index=names)
+        self._design: FormulaDesign | None = None
+        self._root: np.ndarray | None = None
+        self._columns: list[str] = []
+
+    @classmethod
+    def fit(cls, formula: str, data: Any, *, includes_sample: bool = False) -> "ExternalRegression":
+        """Least squares on the complete rows of `data`, with its sandwich (HC1) covariance.
+
+        Pass `includes_sample=True` where the sample's rows are among those of `data`.
+        """
+        from jaxqr.models.formula import build
+        from jaxqr.models.formula_columns import columns_in
+
+        frame = frames.select(data, columns_in(formula, frames.column_names(data))).dropna()
+        if frame.empty:
+            raise JaxqrError(f"the outside data have no complete row for {formula!r}")
+        X, y, design = build(formula, frame)
+        Z, terms = _with_intercept(X, y, design, frame)
+        if len(y) <= len(terms):
+            raise JaxqrError(
+                f"the outside regression has {len(y)} complete rows for {len(terms)} "
+                f"coefficients; give it more rows or fewer terms"
+            )
+        basis, triangle = np.linalg.qr(Z)
+        dependent = np.abs(np.diag(triangle)) <= 1e-11 * np.linalg.norm(Z, axis=0)
+        if dependent.any():
+            raise JaxqrError(
+                f"in the outside regression, {terms[dependent.argmax()]} is a combination of the "
+                f"terms before it; drop it from {formula!r}"
+            )
+        projection = basis.T @ y
+        scores = basis * (y - basis @ projection)[:, None]
+        root = np.linalg.solve(triangle, np.linalg.qr(scores, mode="r").T)
+        root *= math.sqrt(len(y) / (len(y) - len(terms)))
+        fitted = cls(
+            formula,
+            pd.Series(np.linalg.solve(triangle, projection), index=terms),
+            pd.DataFrame(root @ root.T, index=terms, columns=terms),
+            len(y),
+            includes_sample=includes_sample,
+        )
+        # The design carries the outside data's levels, knots and centres over to the sample.
+        fitted._design, fitted._root, fitted._columns = design, root, list(frame)
+        return fitted
+
+    def __repr__(self) -> str:
+        return f"ExternalRegression({self.formula!r}, {self.coef.to_dict()}, nobs={self.nobs})"
+
+    def columns(self, available: Sequence[str]) -> list[str]:
+        from jaxqr.models.formula_columns import columns_in
+
+        return self._columns or columns_in(self.formula, available)
+
+    def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
+        from jaxqr.models.formula import build
+
+        if (design := self._design) is not None:
+            X, y = design.matrix(frame), design.outcome(frame)
+        else:
+            X, y, design = build(self.formula, frame)
+            if learned := _learned_transforms(design):
+                raise JaxqrError(
+                    f"{learned[0]} would take its centre, scale or knots from this sample, not "
+                    f"from the rows behind the coefficients; write the transform out with its "
+                    f"numbers, as in I(x - 40), or use ExternalRegression.fit"
+                )
+        Z, terms = _with_intercept(X, y, design, frame)
+        coef = self._matched(terms)
+        # Centred instruments give the same weights, and survive columns such as timestamps.
+        instruments = Z - np.append(0, shares @ X) if design.intercept else Z
+        return Conditions(
+            regression_moments,
+            (instruments, Z, y),
+            coef[terms].to_numpy(),
+            [f"the outside regression's equation for {term}" for term in terms],
+            terms,
+            lambda shares: -(instruments * shares[:, None]).T @ Z,
+            self.given_root(list(coef.index), terms) if self._root is None else self._root,
+        )
+
+    def _matched(self, terms: list[str]) -> pd.Series:
+        if not self._named:
+            if len(self.coef) != len(terms):
+                raise JaxqrError(
+                    f"coef has {len(self.coef)} values, but {self.formula!r} has the "
+                    f"{len(terms)} terms {', '.join(terms)}; give one for each"
+                )
+            return self.coef.set_axis(terms)
+        if sorted(self.coef.index) != sorted(terms):
+            raise JaxqrError(
+                f"coef names {', '.join(self.coef.index)}, but on this sample {self.formula!r} has "
+                f"the terms {', '.join(terms)}; give exactly those, in any order"
+            )
+        return self.coef
+
+
+def _learned_transforms(design: "FormulaDesign") -> list[str]:
+    sides = design._specs.lhs, design._specs.rhs
+    return [call for side in sides for call, state in side.transform_state.items() if state]
+
+
+def _with_intercept(
+    X: np.ndarray, y: np.ndarray, design: "FormulaDesign", frame: pd.DataFrame
+) -> tuple[np.ndarray, list[str]]:
+    for name, column in zip([design.response, *design.terms], [y, *X.T], strict=True):
+        if not (finite := np.isfinite(column)).all():
+            raise JaxqrError(
+                f"{name} of the outside regression is not finite in row "
+                f"{frame.index[finite.argmin()]}; correct the value or drop the row"
+            )
+    if design.intercept:
+        return np.column_stack([np.ones(len(y)), X]), ["Intercept", *design.terms]
+    if not design.terms:
+        raise JaxqrError(f"the outside regression {design.formula!r} has no terms; add one")
+    return X, list(design.terms)

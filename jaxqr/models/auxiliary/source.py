@@ -1,0 +1,136 @@
+"""What every kind of auxiliary information has: moment conditions, and a precision."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.errors import JaxqrError
+from jaxqr.models import frames
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """One source of information, applied to the sample's rows."""
+
+    moments: Callable[[Any, Any], Any]
+    data: Any
+    theta: np.ndarray
+    moment_names: list[str]
+    theta_names: list[str]
+    slopes: Callable[[np.ndarray], np.ndarray]  # of the mean moments in θ, given the rows' shares
+    root: np.ndarray | None = None  # of the covariance of θ's outside estimate, if that is given
+    unknown: bool = False
+
+    def values(self) -> np.ndarray:
+        return np.asarray(self.moments(self.data, self.theta))
+
+    def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
+        """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
+        g = np.sqrt(shares)[:, None] * self.values()
+        sizes = _column_sizes(g)
+        _, spreads, axes = np.linalg.svd(np.linalg.qr(g / sizes, mode="r"), full_matrices=False)
+        kept = spreads > 1e-9 * spreads[0]
+        slopes = self.slopes(shares) / sizes[:, None]
+        units = _column_sizes(slopes)
+        if slopes.shape[0] == slopes.shape[1]:
+            root = np.linalg.pinv(slopes / units) @ (axes.T * spreads * kept)
+        else:
+            root = np.linalg.pinv(axes[kept] @ (slopes / units) / spreads[kept, None])
+        return root / units[:, None] / math.sqrt(nobs)
+
+
+def _column_sizes(matrix: np.ndarray) -> np.ndarray:
+    sizes = np.linalg.norm(matrix, axis=0)
+    return np.where(sizes > 0, sizes, 1)
+
+
+class Source(ABC):
+    """A kind of auxiliary information. Without `cov` or a finite `nobs` it is taken as exact."""
+
+    def __init__(self, cov: Any, nobs: float | None, includes_sample: bool) -> None:
+        self.cov, self.includes_sample = cov, includes_sample
+        self.nobs = math.inf
+        if nobs is not None and nobs != math.inf:
+            self.nobs = finite_number(nobs, "nobs")
+        if self.nobs <= 0:
+            raise JaxqrError(f"nobs is {nobs}; give the number of rows behind the outside estimate")
+        if includes_sample and nobs is None:
+            raise JaxqrError(
+                "includes_sample=True needs nobs=, the number of rows behind the outside estimate"
+            )
+
+    @abstractmethod
+    def columns(self, available: Sequence[str]) -> list[str]:
+        """The columns of the data that the moments need."""
+
+    @abstractmethod
+    def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
+        """The moments on complete rows, whose base weights sum to 1."""
+
+    def given_root(self, listed: list[str], wanted: list[str]) -> np.ndarray | None:
+        """A root of `cov`, its rows in the order `wanted`. An array follows the order `listed`."""
+        if self.cov is None:
+            return None
+        cov = self.cov
+        if isinstance(cov, pd.DataFrame):
+            cov = cov.rename(index=str, columns=str)
+            if sorted(cov.index) != sorted(listed) or sorted(cov.columns) != sorted(listed):
+                raise JaxqrError(
+                    f"cov has the rows {list(cov.index)} and the columns {list(cov.columns)}; "
+                    f"label both {listed}, in any order"
+                )
+            cov = cov.loc[listed, listed]
+        matrix = np.atleast_2d(finite_numbers(cov, "cov"))
+        if matrix.shape != (len(listed),) * 2:
+            raise JaxqrError(
+                f"cov has shape {matrix.shape}; give the {len(listed)} × {len(listed)} covariance "
+                f"of {', '.join(listed)}"
+            )
+        order = [listed.index(name) for name in wanted]
+        return _root(matrix[np.ix_(order, order)])
+
+
+def _root(cov: np.ndarray) -> np.ndarray:
+    errors = np.sqrt(np.abs(np.diag(cov)))
+    scale = np.where(errors > 0, errors, 1)
+    correlation = cov / np.outer(scale, scale)
+    variances, axes = np.linalg.eigh(correlation)
+    # A published matrix is rounded, so it may be slightly asymmetric or indefinite.
+    if np.abs(correlation - correlation.T).max() > 1e-3 or variances[0] < -1e-3:
+        raise JaxqrError(
+            "cov is no covariance matrix: it must be symmetric and positive semidefinite; "
+            "check it for a slip, or give nobs= in its place"
+        )
+    return errors[:, None] * axes * np.sqrt(np.where(variances > 1e-14, variances, 0))
+
+
+def finite_numbers(values: Any, what: str) -> np.ndarray:
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise JaxqrError(f"{what} must hold numbers, but is {values!r}") from None
+    if not np.isfinite(array).all():
+        raise JaxqrError(f"{what} is missing or infinite; give finite numbers")
+    return array
+
+
+def finite_number(value: Any, what: str) -> float:
+    array = finite_numbers(value, what)
+    if array.ndim:
+        raise JaxqrError(f"{what} must be one number, but is {value!r}")
+    return float(array)
+
+
+def finite_column(frame: pd.DataFrame, name: str) -> np.ndarray:
+    values = frames.numbers(frame[name])
+    if not (finite := np.isfinite(values)).all():
+        raise JaxqrError(
+            f"column {name!r} is {values[finite.argmin()]} in row {frame.index[finite.argmin()]}; "
+            f"correct the value or drop the row"
+        )
+    return values
