@@ -12,6 +12,17 @@ _CPU_BATCH_BYTES = 2**25
 _ACCELERATOR_SHARE = 0.25
 
 
+def compiler_options(light: bool = False) -> dict[str, Any]:
+    """For `jax.jit`. A `light` program runs so briefly that optimising it would not pay."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if light else {}
+    if jax.__version_info__ < (0, 11):
+        # The older code generator, while it exists, compiles faster and runs as fast.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
 def batch_size(bytes_per_item: int) -> int:
     """How many items to run side by side: a cache's worth on a CPU, a share of a GPU's memory."""
     device = jax.local_devices()[0]
@@ -41,7 +52,8 @@ def sharded_map(function: Callable[[Any, Array], Any], batch: int) -> Callable[[
     program = jax.jit(
         jax.shard_map(
             on_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-        )
+        ),
+        compiler_options=compiler_options(),
     )
 
     def run(shared: Any, indices: Any) -> Any:

@@ -20,7 +20,8 @@ _NORMAL_C = 0.6120
 class _State(NamedTuple):
     coefficients: Array
     scale: Array
-    change: Array
+    move: Array  # the last step, in scales
+    ratio: Array  # above 1 where the scale had to grow
     steps: Array
 
 
@@ -55,36 +56,34 @@ def fit_pilot(data: Data, intercept: bool) -> Start:
     # A fit can pass through as many rows as it has coefficients.
     target = jnp.maximum(1 - Z.shape[1] / effective_size(weights), 0.1) / 2
 
-    def rounding(coefficients: Array) -> Array:
-        return 64 * eps * jnp.sqrt(coefficients @ metric @ coefficients)
-
     def unfinished(state: _State) -> Array:
-        resolved = state.scale > rounding(state.coefficients)
-        return resolved & (state.change > eps**0.6) & (state.steps < _MOST_STEPS)
+        moving = state.move @ metric @ state.move + (state.ratio - 1) ** 2 > eps**1.2
+        return moving & (state.scale > eps**0.75 * size(state)) & (state.steps < _MOST_STEPS)
+
+    def size(state: _State) -> Array:
+        return jnp.sqrt(state.coefficients @ metric @ state.coefficients)
 
     def step(state: _State) -> _State:
         u = (y - Z @ state.coefficients) / state.scale
         move = 1.3 * project @ (u * lax.rsqrt(1 + (u / 1.5) ** 2))
-        ratio = weights @ (1 - 1 / (1 + (u / _NORMAL_C) ** 2)) / target
-        change = jnp.sqrt(move @ metric @ move + (ratio - 1) ** 2)
-        scale = state.scale * jnp.clip(ratio, 0.3, 2) ** 1.5
-        return _State(state.coefficients + state.scale * move, scale, change, state.steps + 1)
+        ratio = jnp.clip(weights @ (1 - 1 / (1 + (u / _NORMAL_C) ** 2)) / target, 0.3, 2)
+        scale = state.scale * ratio * jnp.sqrt(ratio)
+        return _State(state.coefficients + state.scale * move, scale, move, ratio, state.steps + 1)
 
     least_squares = project @ y
-    first = _State(
-        least_squares, weights @ jnp.abs(y - Z @ least_squares), jnp.ones_like(y[0]), jnp.int32(0)
-    )
+    scale = weights @ jnp.abs(y - Z @ least_squares)
+    first = _State(least_squares, scale, 0 * least_squares, 0 * scale, jnp.int32(0))
     state = lax.while_loop(unfinished, step, first)
 
-    # Where half the rows lie on the fit, the scale collapses: the other rows then set it. Where all
-    # do, any small scale serves.
-    sizes = jnp.abs(y - Z @ state.coefficients)
-    floor = rounding(state.coefficients)
-    off_fit = jnp.where(sizes > 100 * jnp.maximum(state.scale, floor), weights, 0)
-    typical = jnp.exp(off_fit @ jnp.log(jnp.where(off_fit > 0, sizes, 1)) / off_fit.sum())
-    collapsed = (state.scale <= floor) | ((state.change > 0.01) & (off_fit.sum() > 0.1))
-    fallback = jnp.where(off_fit.sum() > 0, typical, jnp.where(floor > 0, 1e3 * floor, eps))
-    scale = jnp.where(collapsed, fallback, state.scale)
+    # Where half the weight lies on the fit, the scale collapses, and the other rows must set it.
+    # Where all of it does, any small scale serves.
+    distances, least = jnp.abs(y - Z @ state.coefficients), eps**0.5 * size(state)
+    off_fit = jnp.where(distances > jnp.maximum(100 * state.scale, least), weights, 0)
+    share = jnp.maximum(off_fit.sum(), eps)
+    typical = jnp.exp(off_fit @ jnp.log(jnp.where(off_fit > 0, distances, 1)) / share)
+    fallback = jnp.maximum(off_fit.sum() * typical, jnp.where(least > 0, least, eps))
+    collapsed = (state.ratio < 0.99) | (state.scale <= eps**0.75 * size(state))
+    scale = jnp.maximum(state.scale, jnp.where(collapsed, fallback, 0))
     start = Start(state.coefficients[int(intercept) :], scale, centre if intercept else None)
     # A subsample may hold no weight at all. Bad data are for the solver to report.
     usable = jnp.isfinite(scale)

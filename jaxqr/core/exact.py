@@ -70,10 +70,12 @@ def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array
     origin = jnp.concatenate([smooth.intercepts, smooth.slopes])
     rows, metric = jnp.arange(n, dtype=jnp.int32)[None], design_metric(data, intercept).matrix
     pairs = Pairs(data.X, data.weights[None], rows, data.taus, metric, jnp.zeros_like(origin))
-    y = (data.y - data.X @ smooth.slopes)[None, :] - smooth.intercepts[:, None]
+    fitted = data.X @ smooth.slopes
+    y = (data.y - fitted)[None, :] - smooth.intercepts[:, None]
     # Ties would stall the pivots. They are broken in the 11th digit, for the choice of basis only.
     noise = scramble(jnp.arange(y.size).reshape(y.shape), y.dtype) - 0.5
-    untied = y + noise * jnp.finfo(y.dtype).eps ** 0.7 * (start.scale + jnp.abs(y))
+    eps = jnp.finfo(y.dtype).eps
+    untied = y + noise * eps**0.7 * (start.scale + jnp.abs(y))
 
     vertex = _first_vertex(pairs, untied, intercept)
     walk = Walk(vertex, residuals_at(vertex, pairs, untied), jnp.int32(0), hopeless)
@@ -81,7 +83,8 @@ def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array
         walk = descend_nearby(walk, pairs, untied, size)
     walk = descend(walk, pairs)
 
-    move, certified, unique = _certify(walk, pairs, y, start.scale)
+    blur = eps**0.7 * start.scale + 8 * eps * data.weights @ jnp.abs(fitted)
+    move, certified, unique = _certify(walk, pairs, y, blur)
     intercepts, slopes = jnp.split(origin + move, [levels])
     status = first_failure((hopeless, smooth.status), (~certified, Status.OUT_OF_STEPS))
     fit = Fit(start.uncentred(intercepts, slopes), slopes, status, smooth.steps + walk.steps)
@@ -105,11 +108,12 @@ def _first_vertex(pairs: Pairs, y: Array, intercept: bool) -> Vertex:
     return Vertex(jnp.pad(intercepts, (0, p)), inverse, members, jnp.pad(bounds, ((0, 0), (0, p))))
 
 
-def _certify(walk: Walk, pairs: Pairs, y: Array, scale: Array) -> tuple[Array, Array, Array]:
+def _certify(walk: Walk, pairs: Pairs, y: Array, blur: Array) -> tuple[Array, Array, Array]:
     """Solve the basis on the true y, and test its optimality without trusting the updated B⁻¹.
 
     The signs off the basis, with u on it, make a dual point. If that is feasible, the duality gap
-    is what the pairs whose true residual has the other sign add to the loss.
+    is what the pairs whose true residual has the other sign add to the loss. `blur` is how well a
+    residual is known.
     """
     vertex, eps = walk.vertex, jnp.finfo(y.dtype).eps
     level, row = vertex.members
@@ -127,7 +131,7 @@ def _certify(walk: Walk, pairs: Pairs, y: Array, scale: Array) -> tuple[Array, A
     residuals = y - pairs.fitted(coefficients)
     losses = pairs.weights * check_loss(residuals, pairs.taus[:, None])
     gap = (losses - pairs.scores(walk.residuals) * residuals).sum()
-    closed = gap <= eps**0.6 * losses.sum() + 100 * eps * scale * pairs.taus.shape[0]
+    closed = gap <= eps**0.6 * losses.sum() + blur * pairs.taus.shape[0]
     complete = jnp.all(level != PINNED)
     return (
         coefficients,

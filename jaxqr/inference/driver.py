@@ -1,12 +1,13 @@
 """The estimator and its bootstrap from the host: NumPy in, NumPy out, always in float64."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxqr.batching import batch_size, sharded_map
+from jaxqr.batching import batch_size, compiler_options, sharded_map
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.bootstrap import bootstrap_draw
@@ -18,7 +19,18 @@ __all__ = ["MOST_DRAWS", "padded", "run_bootstrap", "solve"]
 
 MOST_DRAWS = 1_000_000
 _MOST_STORED = 250_000_000
-_estimate = jax.jit(estimate)
+_LIGHT_WORK = 8192
+
+
+def is_light(problem: Problem) -> bool:
+    """Whether one fit is so quick that only the time to compile it matters."""
+    n, p = problem.X.shape
+    return n * len(problem.taus) * (1 if problem.composite else p + 1) <= _LIGHT_WORK
+
+
+@cache
+def _estimator(light: bool) -> Any:
+    return jax.jit(estimate, compiler_options=compiler_options(light))
 
 
 def _with_rows(fit: Estimate, resize: Any) -> Estimate:
@@ -30,9 +42,9 @@ def _with_rows(fit: Estimate, resize: Any) -> Estimate:
 
 def solve(problem: Problem) -> Estimate:
     """Fit a problem of NumPy arrays. A failure comes back as a status."""
-    staged, coordinates = stage(problem)
+    staged, coordinates = stage(replace(problem, clusters=None))
     with jax.enable_x64(True):
-        fit = jax.device_get(_estimate(staged))
+        fit = jax.device_get(_estimator(is_light(staged))(staged))
     fit = _with_rows(fit, lambda weights: weights[: len(problem.y)])
     return fit._replace(coefficients=coordinates.to_user(problem, fit.coefficients))
 

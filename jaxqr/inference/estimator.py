@@ -49,7 +49,7 @@ def estimate(problem: Problem) -> Estimate:
 def fit_levels(
     problem: Problem, data: Data, bandwidth: Array, start: Start, tolerance: float | None
 ) -> tuple[Fit, Array]:
-    """Solve all levels, together or apart. `start.slopes` is (p,) or (K, p), the result's (K, p)."""
+    """Solve the levels, together or apart. `start.slopes` is (p,) or (K, p); the fit's, (K, p)."""
     levels, p = data.taus.shape[0], data.X.shape[1]
     slopes = jnp.broadcast_to(start.slopes, (levels, p))
     start = start._replace(centre=None) if problem.centred else start
