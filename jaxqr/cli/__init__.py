@@ -1,5 +1,6 @@
 """The `jaxqr` command. Its modules import JAX only inside a command, so `--help` is quick."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from jaxqr import JaxqrError, __version__
+from jaxqr.cli.fit import fit
 from jaxqr.cli.simulate import simulate
 from jaxqr.text import for_terminal
 
@@ -17,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(fit)
 app.command()(simulate)
 
 
@@ -48,6 +51,9 @@ def run(arguments: list[str] | None = None) -> None:
 def main() -> None:
     """The entry point. Unlike `run`, it owns its process and so may change its settings."""
     _keep_compiled_programs()
+    # Results hold τ and users' names, which a pipe on Windows could not take in its own encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     run()
 
 
@@ -65,3 +71,5 @@ def _keep_compiled_programs() -> None:
     if os.access(folder, os.W_OK):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        # Some releases of XLA log a false alarm about the processor for each program they load.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -1,0 +1,122 @@
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+
+import jaxqr
+from jaxqr.cli import aux_file
+from jaxqr.cli.safe_formula import vetted_columns
+
+REGRESSION = """
+[regression]
+formula = "foodexp ~ income"
+coef = { income = %s, Intercept = 150 }
+nobs = 2000
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "known.toml").write_text(text)
+        return aux_file.read(tmp_path / "known.toml")
+
+    return read
+
+
+def test_a_published_regression_with_survey_weights(fit, engel):
+    engel["w"] = 1 + engel.index % 3
+    known = jaxqr.ExternalRegression("foodexp ~ income", [150, 0.48], nobs=2000)
+    expected = jaxqr.rq("foodexp ~ income", engel, weights="w", aux=known)
+    report = json.loads(fit(engel, "--weights", "w", aux=REGRESSION % 0.48, form="json").out)
+    found = [[row["estimate"], row["std_error"]] for row in report["coefficients"]]
+    np.testing.assert_allclose(found, np.column_stack([expected.params, expected.bse]), rtol=1e-8)
+    assert report["aux_test"]["pvalue"] == pytest.approx(expected.aux_test.pvalue)
+
+
+def test_contradicted_information_is_reported_beside_a_csv(fit, engel):
+    ran = fit(engel, aux=REGRESSION % 0.58)
+    assert len(ran.table) == 2
+    assert "contradicts" in ran.err
+
+
+def test_a_target_out_of_reach_names_its_moment(fit, engel):
+    assert "the mean of income" in fit(engel, aux="[means]\ntargets = { income = 1 }").error
+
+
+def test_a_column_that_the_file_lacks_is_named(fit, engel):
+    assert "no column 'age'" in fit(engel, aux="[means]\ntargets = { age = 40 }").error
+
+
+def test_every_kind_is_read(read):
+    (regression, means, by_group, quantiles), wanted = read(
+        """
+        [[regression]]
+        formula = "np.log(y) ~ C(town)"
+        coef = [1, 2]
+        cov = [[1, 0], [0, 4]]
+        [[means]]
+        targets = { age = 0, kind = { a = 0.25, b = 0.75 } }
+        nobs = inf
+        [[means]]
+        targets = { score = { 1 = 600 } }
+        by = "grade"
+        nobs = 900
+        includes_sample = true
+        [[quantiles]]
+        column = "wage"
+        levels = [0.9, 0.5]
+        values = [30, 20]
+        """
+    )
+    assert wanted == (["y", "age", "score", "wage"], ["town", "kind", "grade"])
+    assert (regression.coef.tolist(), regression.cov) == ([1, 2], [[1, 0], [0, 4]])
+    assert (means.means, means.nobs) == ({"age": 0, "kind": {"a": 0.25, "b": 0.75}}, math.inf)
+    assert (by_group.by, by_group.nobs, by_group.includes_sample) == ("grade", 900, True)
+    assert quantiles.quantiles == {0.5: 20, 0.9: 30}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("[mean]\ntargets = { a = 1 }", "unknown key 'mean' (did you mean 'means'?)"),
+        (REGRESSION.replace("nobs", "nob") % 1, "'regression[1].nob' (did you mean 'nobs'?)"),
+        (REGRESSION.replace("nobs", "#") % 1, "regression[1]: ExternalRegression needs the"),
+        (REGRESSION % "'0.5'", "'regression[1].coef.income' is '0.5'"),
+        ("[quantiles]\ncolumn = 'a'\nlevels = [0.5]\nvalues = [1, 2]", "one entry of 'values'"),
+    ],
+)
+def test_a_bad_file_is_named(read, text, message):
+    with pytest.raises(jaxqr.JaxqrError, match=re.escape(message)):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "open('{0}', 'w')",
+        "I(open('{0}', 'w'))",
+        "{{open('{0}', 'w')}}",
+        "C(income, levels=[open('{0}', 'w')])",
+        "np.save('{0}', income)",
+        "income.to_csv('{0}')",
+        "I(income == open('{0}', 'w'))",
+        "I([x for x in income])",
+        "I(income.values)",
+        "I(income * 9**9**9)",
+        "I('a' * 9)",
+        "np.log(income, out=foodexp)",
+    ],
+)
+def test_other_python_in_a_formula_is_refused_unevaluated(fit, engel, tmp_path, term):
+    formula = "foodexp ~ " + term.format(tmp_path / "made.npy")
+    ran = fit(engel, aux=f'[regression]\nformula = "{formula}"\ncoef = [1, 2]\nnobs = 9')
+    assert "is not allowed" in ran.error
+    assert not (tmp_path / "made.npy").exists()
+
+
+def test_a_builtin_counts_only_as_a_column():
+    assert vetted_columns("y ~ C(x, exit) + log(id)") == ["y", "x", "exit", "id"]

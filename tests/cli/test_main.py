@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import jaxqr
+from jaxqr import cli
+
+
+def command(*arguments, cache):
+    return subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "jaxqr", *arguments],
+        env=os.environ | {"XDG_CACHE_HOME": str(cache)},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [(["--version"], jaxqr.__version__), (["--help"], "simulate"), (["fit", "--help"], "--tau")],
+)
+def test_help_and_version_import_nothing_heavy(tmp_path, arguments, answer):
+    ran = command(*arguments, cache=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert ran.returncode == 0
+    assert answer in ran.stdout
+    assert "typer" in imported
+    assert not imported & {"jax", "numpy", "pandas", "duckdb"}
+
+
+def test_bad_input_has_a_message_and_no_traceback(tmp_path):
+    ran = command("fit", "a.csv", "y ~ x", "--tau", "50", cache=tmp_path)
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert ran.stderr.splitlines()[-1].startswith("error: --tau must lie")
+    assert "Traceback" not in ran.stderr
+
+
+def test_the_cache_is_private_and_optional(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path / "file")})
+    cli._keep_compiled_programs()
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path)
+    cli._keep_compiled_programs()
+    assert os.environ["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "jaxqr")
+    assert (tmp_path / "jaxqr").stat().st_mode & 0o077 == 0
