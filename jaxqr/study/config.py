@@ -90,7 +90,7 @@ class Outside(Table):
 
 
 class Bootstrap(Table):
-    draws: int = Field(200, ge=2, le=limits.DRAWS)
+    draws: int = Field(default=200, ge=2, le=limits.DRAWS)
     scheme: Literal["pairs", "exponential"] = "pairs"
 
 

@@ -109,7 +109,7 @@ def regression(
             raise JaxqrError("regression needs a design that returns (X, y), of n × p and n values")
         X, y = (jnp.asarray(part, float) for part in data)
         X = X.reshape(len(y), -1)
-        return apply(estimator, bootstrap, confidence, key, X, y, jnp.ones_like(y))
+        return apply([estimator], bootstrap, confidence, key, X, y, jnp.ones_like(y))[0]
 
     return fit
 

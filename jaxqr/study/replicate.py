@@ -16,10 +16,10 @@ from jax import Array, lax
 
 from jaxqr.core.status import Status
 from jaxqr.inference.bootstrap import bootstrap_draws
-from jaxqr.inference.estimator import estimate
+from jaxqr.inference.estimator import estimate_each
 from jaxqr.inference.information import Information, regression_information
 from jaxqr.inference.intervals import bootstrap_interval
-from jaxqr.inference.problem import Draws, Problem
+from jaxqr.inference.problem import Draws, Estimate, Problem
 from jaxqr.inference.sandwich import sandwich_covariance
 from jaxqr.study import least_squares
 from jaxqr.study.config import Bootstrap, Config, Design, Estimator
@@ -63,10 +63,9 @@ def replicate(
             None if outside.hold_fixed else cov,
             includes_sample=outside.includes_sample,
         )
-    return [
-        apply(each, config.bootstrap, config.confidence, key, X, y, weights, information)
-        for each in config.singles
-    ]
+    return apply(
+        config.singles, config.bootstrap, config.confidence, key, X, y, weights, information
+    )
 
 
 def draw_rows(design: Design, law: Any, rows: int, key: Array) -> tuple[Array, Array]:
@@ -88,7 +87,7 @@ def draw_rows(design: Design, law: Any, rows: int, key: Array) -> tuple[Array, A
 
 
 def apply(
-    estimator: Estimator,
+    estimators: list[Estimator],
     bootstrap: Bootstrap,
     confidence: float,
     key: Array,
@@ -96,21 +95,50 @@ def apply(
     y: Array,
     weights: Array,
     information: Information | None = None,
+) -> list[Outcome]:
+    """Each estimator's slopes and intervals."""
+    problems = [
+        Problem(
+            X,
+            y,
+            jnp.asarray(each.taus),
+            weights,
+            bandwidth=each.bandwidth if each.smoothing == "given" else 0.0,
+            information=information if each.aided else None,
+            composite=each.method == "cqr",
+            smoothing=each.smoothing,
+            kernel=each.kernel,
+        )
+        for each in estimators
+    ]
+    # Estimators that differ only in being aided share one compiled solver.
+    groups: dict[str, list[int]] = {}
+    for place, each in enumerate(estimators):
+        solver = each.model_dump_json(exclude={"name", "aided", "intervals"})
+        groups.setdefault(solver, []).append(place)
+    fits: dict[int, Estimate] = {}
+    for places in groups.values():
+        alike = [problems[place] for place in places]
+        if estimators[places[0]].method == "ols":
+            found = [least_squares.estimate(problem) for problem in alike]
+        else:
+            found = estimate_each(alike[0], [problem.information for problem in alike])
+        fits.update(zip(places, found, strict=True))
+    return [
+        _outcome(each, problems[place], fits[place], bootstrap, confidence, key)
+        for place, each in enumerate(estimators)
+    ]
+
+
+def _outcome(
+    estimator: Estimator,
+    problem: Problem,
+    fit: Estimate,
+    bootstrap: Bootstrap,
+    confidence: float,
+    key: Array,
 ) -> Outcome:
-    """One estimator's slopes and intervals."""
-    problem = Problem(
-        X,
-        y,
-        jnp.asarray(estimator.taus),
-        weights,
-        bandwidth=estimator.bandwidth if estimator.smoothing == "given" else 0.0,
-        information=information if estimator.aided else None,
-        composite=estimator.method == "cqr",
-        smoothing=estimator.smoothing,
-        kernel=estimator.kernel,
-    )
-    ols, p = estimator.method == "ols", X.shape[1]
-    fit = (least_squares.estimate if ols else estimate)(problem)
+    ols, p = estimator.method == "ols", problem.X.shape[1]
     slopes = fit.coefficients[-p:]
     outcome = Outcome(slopes, status=fit.status)
 
@@ -119,7 +147,7 @@ def apply(
         draws = _in_blocks(
             partial(resample, problem, fit, key, scheme=bootstrap.scheme),
             bootstrap.draws,
-            _draw_bytes(estimator, *X.shape),
+            _draw_bytes(estimator, *problem.X.shape),
         )
         infeasible = draws.out_of_reach | (draws.status == Status.INFEASIBLE)
         outcome = outcome._replace(

@@ -77,7 +77,7 @@ def run_study(
         }
         outcomes = Outcome(*(cluster.from_first(a) if a.size else a for a in known.outcomes))
         results = Results(study.layout, outcomes, record)
-        cluster.on_first(lambda: folder and folder.report(results))
+        cluster.on_first(lambda: folder.report(results) if folder else None)
     return results
 
 

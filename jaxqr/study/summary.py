@@ -116,7 +116,8 @@ def cell_rows(results: "Results") -> list[Row]:
 
 def _efficiencies(results: "Results", fits: list[Fits], baseline: int) -> Row:
     """The baseline's MSE over each other estimator's, and the limit that theory gives for it."""
-    layout, base, row = results.layout, fits[baseline], {}
+    layout, base = results.layout, fits[baseline]
+    row: Row = {}
     for name, fit in zip(layout.estimators, fits, strict=True):
         if fit is base:
             continue
@@ -175,5 +176,7 @@ def _series(results: "Results") -> Iterator[tuple[Row, Fits, int | None]]:
     for cell, settings in enumerate(layout.cells):
         for estimator, name in enumerate(layout.estimators):
             fit = Fits(results, cell, estimator)
-            for place, kind in layout.intervals_of(estimator) or [(None, "")]:
+            if not layout.intervals[estimator]:
+                yield settings | {"estimator": name, "interval": ""}, fit, None
+            for place, kind in layout.intervals_of(estimator):
                 yield settings | {"estimator": name, "interval": kind}, fit, place

@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TextIO
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _RARE = (
 )
 
 
-def write_csv(file: TextIO, blocks: Iterable[Row]) -> None:
+def write_csv(file: IO[str], blocks: Iterable[Row]) -> None:
     """Each block is one row, or several where it holds arrays. NaN is left empty."""
     writer = csv.writer(file, lineterminator="\n")
     for number, block in enumerate(blocks):

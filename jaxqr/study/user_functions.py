@@ -75,7 +75,7 @@ class UserFunctions(NamedTuple):
                 f"the Outcome of '{name}' needs one status, and either no bounds or a low and a "
                 f"high for each of its {self.terms} estimates"
             )
-        return Outcome(estimate, low, high, *(jnp.reshape(count, ()) for count in counts))
+        return Outcome(estimate, low, high, *jax.tree.map(lambda count: count[0], counts))
 
 
 class Survey(NamedTuple):
