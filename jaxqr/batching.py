@@ -16,7 +16,11 @@ def compiler_options(light: bool = False) -> dict[str, Any]:
     """For `jax.jit`. A `light` program runs so briefly that optimising it would not pay."""
     if jax.default_backend() != "cpu":
         return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if light else {}
+    options: dict[str, Any] = {
+        # Higher levels take half as long again to compile, for no gain.
+        "xla_backend_optimization_level": 0 if light else 1,
+        "xla_cpu_prefer_vector_width": 512,
+    }
     if jax.__version_info__ < (0, 11):
         # The older code generator, while it exists, compiles faster and runs as fast.
         options["xla_cpu_use_fusion_emitters"] = False

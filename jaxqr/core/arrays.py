@@ -47,5 +47,5 @@ def weighted_quantiles(values: Array, weights: Array, taus: Array) -> Array:
     reached = jnp.cumsum(weights[order])
     # The slack decides alike, whatever the rounding, where a sum lands on τ itself.
     wanted = taus * (1 - 64 * jnp.finfo(weights.dtype).eps)
-    ranks = (reached[None, :] < wanted[:, None]).sum(axis=1)
-    return values[order[ranks]]
+    ranks = (reached[None, :] < wanted[:, None]).sum(axis=1, dtype=jnp.int32)
+    return values[order][ranks]

@@ -27,15 +27,18 @@ class Hessian(NamedTuple):
 def gradient(data: Data, cdf: Array) -> tuple[Array, Array]:
     """In the intercepts and the slopes, from the kernel's distribution function (K, n)."""
     by_row = (cdf.sum(axis=0) - data.taus.sum()) * data.weights
-    return cdf @ data.weights - data.taus * data.weights.sum(), by_row @ data.X
+    return cdf @ data.weights - data.taus, by_row @ data.X
 
 
 def hessian(data: Data, density: Array, intercept: bool) -> Hessian:
     """From the kernel's density (K, n). Intercepts held at 0 get an infinite curvature."""
-    Z = jnp.concatenate([data.weights[:, None], data.weights[:, None] * data.X], axis=1)
-    by_level = density @ Z
-    diagonal = by_level[:, 0] if intercept else jnp.full_like(data.taus, jnp.inf)
-    return Hessian(diagonal, by_level[:, 1:], gram(data.X, density.sum(axis=0) * data.weights))
+    X, weights = data.X, data.weights
+    diagonal = density @ weights if intercept else jnp.full_like(data.taus, jnp.inf)
+    if 0 < X.shape[1] <= 2:
+        cross = jnp.stack([density @ (weights * column) for column in X.T], axis=1)
+    else:
+        cross = density * weights[None, :] @ X
+    return Hessian(diagonal, cross, gram(X, density.sum(axis=0) * weights))
 
 
 def hessian_rows(data: Data) -> int | None:

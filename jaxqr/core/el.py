@@ -35,6 +35,9 @@ class ELWeights(NamedTuple):
     steps: Array
 
 
+_Data = tuple[Array, Array]  # the moments (r, n), and base weights that sum to 1
+
+
 class _State(NamedTuple):
     multiplier: Array
     steps: Array
@@ -62,60 +65,66 @@ def el_weights(
         raise JaxqrError(
             f"el_weights needs g of shape (n, r) and n weights; got {g.shape} and {counts.shape}"
         )
-    shares = counts / counts.sum()
-    multiplier, status, steps = _solve(*lax.stop_gradient((g, shares, start)))
-    multiplier = implicit_root(_imbalance, _solve_linear, multiplier, (g, shares), status == 0)
-    z = _denominators(multiplier, g, shares)
-    weights = shares / z
+    # As (r, n), since vector instructions want the long axis last.
+    data = g.T, counts / counts.sum()
+    multiplier, status, steps = _solve(*lax.stop_gradient((data, start)))
+    multiplier = implicit_root(_imbalance, _solve_linear, multiplier, data, status == 0)
+    z = _denominators(multiplier, data)
+    weights = data[1] / z
     return ELWeights(weights / weights.sum(), multiplier, 2 * counts @ jnp.log(z), status, steps)
 
 
-def _denominators(multiplier: Array, g: Array, shares: Array) -> Array:
+def _denominators(multiplier: Array, data: _Data) -> Array:
     # A row without weight may lie outside the dual's domain.
-    z = 1 + g @ multiplier
-    return jnp.where((shares == 0) & (z <= 0), 1, z)
+    z = 1 + multiplier @ data[0]
+    return jnp.where((data[1] == 0) & (z <= 0), 1, z)
 
 
-def _imbalance(multiplier: Array, data: tuple[Array, Array]) -> Array:
-    g, shares = data
-    return shares / _denominators(multiplier, g, shares) @ g
+def _imbalance(multiplier: Array, data: _Data) -> Array:
+    moments, shares = data
+    return moments @ (shares / _denominators(multiplier, data))
 
 
-def _solve_linear(multiplier: Array, data: tuple[Array, Array], rhs: Array) -> Array:
-    g, shares = data
-    return -solve_psd(gram(g, shares / _denominators(multiplier, g, shares) ** 2), rhs)
+def _solve_linear(multiplier: Array, data: _Data, rhs: Array) -> Array:
+    moments, shares = data
+    return -solve_psd(gram(moments.T, shares / _denominators(multiplier, data) ** 2), rhs)
 
 
-def _step(state: _State, data: tuple[Array, Array]) -> _State:
-    g, shares = data
-    eps = jnp.finfo(g.dtype).eps
-    inverse_z = jnp.where(shares > 0, 1 / (1 + g @ state.multiplier), 0)
+def _step(state: _State, data: _Data) -> _State:
+    moments, shares = data
+    eps = jnp.finfo(shares.dtype).eps
+    inverse_z = jnp.where(shares > 0, 1 / (1 + state.multiplier @ moments), 0)
     weights = shares * inverse_z
-    direction = solve_psd(gram(g, weights * inverse_z), weights @ g)
-    change = g @ direction * inverse_z
-    loss, gain = -change.min(), change.max()
-    converged = jnp.maximum(loss, gain) <= 4 * eps**0.5
-    separated = loss <= eps**0.7 * gain
+    imbalance = moments @ weights
+    direction = solve_psd(gram(moments.T, weights * inverse_z), imbalance)
+    loss = -(direction @ moments * inverse_z).min()
+    # Σ c x², which is about the share of the imbalance that this step leaves.
+    decrement = direction @ imbalance
+    converged = (decrement <= eps**0.85) & (loss <= eps**0.25)
+    separated = loss <= eps**0.7 * jnp.sqrt(decrement)
     length = _LARGEST_LOSS / jnp.maximum(loss, _LARGEST_LOSS)
     done = converged | separated | jnp.isnan(loss) | (state.steps + 1 >= _MOST_STEPS)
     return _State(state.multiplier + length * direction, state.steps + 1, done)
 
 
-def _solve(g: Array, shares: Array, start: ArrayLike | None) -> tuple[Array, Array, Array]:
-    multiplier = jnp.zeros(g.shape[1], g.dtype)
+def _solve(data: _Data, start: ArrayLike | None) -> tuple[Array, Array, Array]:
+    moments, shares = data
+    multiplier = jnp.zeros_like(moments[:, 0])
     if start is not None:
-        start = jnp.asarray(start, g.dtype)
-        multiplier = jnp.where(_denominators(start, g, shares).min() > 0.01, start, multiplier)
+        start = jnp.asarray(start, shares.dtype)
+        multiplier = jnp.where(_denominators(start, data).min() > 0.01, start, multiplier)
     state = _State(multiplier, jnp.int32(0), jnp.array(False))
-    state = iterate(_step, state, (g, shares), work=g.shape[0] * (g.shape[1] + 2) * 2)
+    state = iterate(_step, state, data, work=2 * moments.size + 4 * shares.size)
 
     # Only the weights themselves can tell success: the steps also shrink as λ runs off to infinity.
-    weights = shares / _denominators(state.multiplier, g, shares)
-    tolerance = jnp.finfo(g.dtype).eps ** 0.65
-    balanced = jnp.all(jnp.abs(weights @ g) <= tolerance * (weights @ jnp.abs(g)))
+    weights = shares / _denominators(state.multiplier, data)
+    tolerance = jnp.finfo(shares.dtype).eps ** 0.65
+    balanced = jnp.all(jnp.abs(moments @ weights) <= tolerance * (jnp.abs(moments) @ weights))
     solved = balanced & (jnp.abs(weights.sum() - 1) <= tolerance)
+    # The root of a negative weight is NaN, so one product tests every input.
+    valid = jnp.isfinite(jnp.abs(moments) @ jnp.sqrt(shares)).all()
     status = first_failure(
-        (~(jnp.isfinite(g).all() & jnp.all(shares >= 0)), Status.NOT_FINITE),
+        (~valid, Status.NOT_FINITE),
         (~solved & (state.steps >= _MOST_STEPS), Status.OUT_OF_STEPS),
         (~solved, Status.INFEASIBLE),
     )

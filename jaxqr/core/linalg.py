@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+_FEW = 3
+
 
 def invert_psd(matrix: Array) -> tuple[Array, Array]:
     """A generalised inverse of a positive semidefinite matrix, and whether it has full rank.
@@ -25,7 +27,7 @@ def invert_psd(matrix: Array) -> tuple[Array, Array]:
         rest = jnp.where(here[:, None] | here[None, :], 0, table)
         return rest - edge[:, None] * (edge * inverse)[None, :]
 
-    inverse = -lax.fori_loop(0, size, sweep, matrix)
+    inverse = -lax.fori_loop(0, size, sweep, matrix, unroll=size <= _FEW)
     return inverse, jnp.all(jnp.diagonal(inverse) > 0)
 
 
@@ -36,4 +38,8 @@ def solve_psd(matrix: Array, rhs: Array) -> Array:
 
 def gram(X: Array, weights: Array) -> Array:
     """Σ w_i x_i x_i'."""
-    return jnp.einsum("ij,ik->jk", X * weights[:, None], X)
+    n, p = X.shape
+    if p > _FEW:
+        return jnp.einsum("ij,ik->jk", X * weights[:, None], X)
+    # Under vmap, many tiny matrix products cost far more than matrix–vector ones.
+    return ((X.T[:, None, :] * X.T[None, :, :]).reshape(p * p, n) @ weights).reshape(p, p)

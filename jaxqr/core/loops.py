@@ -14,11 +14,11 @@ T = TypeVar("T")
 
 # Array elements in one pooled step: enough to hide the cost of a step, few enough to stay in cache.
 _POOL_ELEMENTS = 64_000
-_MOST_POOLS = 8
+_MOST_POOLS = 16
 
 
 def iterate(step: Callable[[T, Any], T], state: T, data: Any, work: int) -> T:
-    """Repeat `state = step(state, data)` until `state.done`. `state.steps` counts the steps.
+    """Repeat `state = step(state, data)` until `state.done`.
 
     Under `vmap`, each pass gathers a pool of unfinished lanes and steps those alone. `work` is the
     number of array elements that one lane's step touches. `step` may not close over traced values.
@@ -41,30 +41,43 @@ def iterate(step: Callable[[T, Any], T], state: T, data: Any, work: int) -> T:
             state,
             batched[0],
         )
-        advance_all = jax.vmap(advance, (0, jax.tree.map(lambda m: 0 if m else None, batched[1])))
+        axes = jax.tree.map(lambda mapped: 0 if mapped else None, batched[1])
         lanes = max(_POOL_ELEMENTS // work, -(-size // _MOST_POOLS))
-
-        def advance_pool(state: Any) -> T:
-            # Lanes that have had the fewest steps go first, so that the slow ones end together.
-            priority = jnp.where(state.done, -jnp.inf, -state.steps.astype(jnp.float32))
-            pool = lax.top_k(priority, lanes)[1]
-
-            def take(leaf: Array, mapped: bool = True) -> Array:
-                return leaf.at[pool].get(mode="promise_in_bounds") if mapped else leaf
-
-            def put(leaf: Array, new: Array) -> Array:
-                return leaf.at[pool].set(new, mode="promise_in_bounds", unique_indices=True)
-
-            stepped = advance_all(jax.tree.map(take, state), jax.tree.map(take, data, batched[1]))
-            return jax.tree.map(put, state, stepped)
-
         # Gathering large lanes would cost more than waiting does.
-        gather = size > lanes and work <= _POOL_ELEMENTS
-        body = advance_pool if gather else lambda state: advance_all(state, data)
-        state = lax.while_loop(lambda s: ~s.done.all(), body, state)
+        if size > lanes and work <= _POOL_ELEMENTS:
+            state = _in_pools(advance, state, data, axes, lanes)
+        else:
+            advance_all = jax.vmap(advance, (0, axes))
+            state = lax.while_loop(lambda s: ~s.done.all(), lambda s: advance_all(s, data), state)
         return state, jax.tree.map(lambda _: True, state)
 
     return loop(state, data)
+
+
+def _in_pools(advance: Callable[[T, Any], Any], state: Any, data: Any, axes: Any, lanes: int) -> T:
+    """The lanes form a stack, unfinished ones first. A pass steps the top of the unfinished."""
+
+    def take(leaf: Array, rows: Array, axis: int | None = 0) -> Array:
+        return leaf if axis is None else leaf.at[rows].get(mode="promise_in_bounds")
+
+    def advance_pool(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        stack, unfinished = carry
+        first = jnp.maximum(unfinished - lanes, 0)
+        pool, names = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, lanes), stack)
+        own_data = jax.tree.map(lambda leaf, axis: take(leaf, names, axis), data, axes)
+        pool = jax.vmap(advance, (0, axes))(pool, own_data)
+        order = jnp.argsort(pool.done)
+
+        def put(leaf: Array, new: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(leaf, take(new, order), first, axis=0)
+
+        return jax.tree.map(put, stack, (pool, names)), first + (~pool.done).sum(dtype=jnp.int32)
+
+    size = jnp.int32(state.done.shape[0])
+    stack = state, jnp.arange(state.done.shape[0], dtype=jnp.int32)
+    (state, names), _ = lax.while_loop(lambda carry: carry[1] > 0, advance_pool, (stack, size))
+    places = jnp.argsort(names)
+    return jax.tree.map(lambda leaf: take(leaf, places), state)
 
 
 def redo_unless(ok: Array, result: T, redo: Callable[[T, Any], T], data: Any) -> T:

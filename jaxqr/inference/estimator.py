@@ -1,5 +1,6 @@
 """The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,39 +12,52 @@ from jaxqr.core.exact import solve_exact
 from jaxqr.core.implicit import void_unless
 from jaxqr.core.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
-from jaxqr.inference.information import calibrate
+from jaxqr.inference.information import Calibration, Information, calibrate
 from jaxqr.inference.problem import Estimate, Problem
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
 WORKING_TOLERANCE = 1e-4
 
 
-@full_precision
 def estimate(problem: Problem) -> Estimate:
     """Fit a problem. It composes with `jit`, `vmap` and `grad`."""
+    return estimate_each(problem, [problem.information])[0]
+
+
+@full_precision
+def estimate_each(problem: Problem, informations: list[Information | None]) -> list[Estimate]:
+    """One fit for each of `informations`. They share a pilot, and one compiled solver."""
     data = as_data(problem.X, problem.y, problem.taus, problem.weights)
     start = fit_pilot(data, problem.intercept)
     if problem.smoothing == "auto":
         bandwidth = bandwidth_rule(start.scale, data)
     else:
         bandwidth = jnp.asarray(problem.bandwidth, data.y.dtype) * (problem.smoothing == "given")
-
-    calibration = None
-    if problem.information is not None:
-        calibration = calibrate(problem.information, data.weights)
-        data = data._replace(weights=calibration.weights)
-
     tolerance = WORKING_TOLERANCE if hessian_rows(data) else None
-    fit, unique = fit_levels(problem, data, bandwidth, start, tolerance)
-    if problem.composite and problem.smoothing != "exact":
-        # Smoothing biases the quantiles but hardly the slopes, so the intercepts are taken afresh.
-        residuals = data.y - data.X @ fit.slopes[0]
-        fit = fit._replace(intercepts=weighted_quantiles(residuals, data.weights, data.taus))
-    status = fit.status
-    if calibration is not None:
-        status = first_failure((calibration.status != 0, calibration.status), (True, status))
-    coefficients = void_unless(status == 0, problem.join(fit.intercepts, fit.slopes))
-    return Estimate(coefficients, data.weights, bandwidth, start.scale, unique, status, calibration)
+
+    def fit_with(weights: Array) -> tuple[Fit, Array]:
+        fit, unique = fit_levels(
+            problem, data._replace(weights=weights), bandwidth, start, tolerance
+        )
+        if problem.composite and problem.smoothing != "exact":
+            # Smoothing biases the quantiles but hardly the slopes, so the former are taken afresh.
+            residuals = data.y - data.X @ fit.slopes[0]
+            fit = fit._replace(intercepts=weighted_quantiles(residuals, weights, data.taus))
+        return fit, unique
+
+    calibrations = [each and calibrate(each, data.weights) for each in informations]
+    weightings = jnp.stack([(each or data).weights for each in calibrations])
+    fits = lax.map(fit_with, weightings)
+
+    def finish(place: int, calibration: Calibration | None) -> Estimate:
+        (fit, unique), weights = jax.tree.map(lambda leaf: leaf[place], (fits, weightings))
+        status = fit.status
+        if calibration is not None:
+            status = first_failure((calibration.status != 0, calibration.status), (True, status))
+        coefficients = void_unless(status == 0, problem.join(fit.intercepts, fit.slopes))
+        return Estimate(coefficients, weights, bandwidth, start.scale, unique, status, calibration)
+
+    return [finish(*each) for each in enumerate(calibrations)]
 
 
 def fit_levels(
