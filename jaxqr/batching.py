@@ -1,6 +1,10 @@
 """Running one function over many indices, on all local devices."""
 
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import jax
@@ -10,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 _CPU_BATCH_BYTES = 2**25
 _ACCELERATOR_SHARE = 0.25
+_MOST_THREADS = 8
 
 
 def compiler_options(light: bool = False) -> dict[str, Any]:
@@ -68,3 +73,26 @@ def sharded_map(function: Callable[[Any, Array], Any], batch: int) -> Callable[[
         return jax.tree.map(lambda x: x.reshape(filled.size, *x.shape[inner:])[:count], results)
 
     return run
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def on_idle_cores(run: Callable[[Any], Any], chunks: Iterable[Any]) -> Iterator[Any]:
+    """`map(run, chunks)` in 64-bit mode, several at once where a CPU has more cores than devices.
+
+    XLA spreads only large operations over cores, and a library may not add devices.
+    """
+
+    def in_64_bits(chunk: Any) -> Any:
+        with jax.enable_x64(True):
+            return run(chunk)
+
+    on_cpu = jax.default_backend() == "cpu"
+    threads = min(max(cores() // jax.local_device_count(), 1), _MOST_THREADS) if on_cpu else 1
+    chunks = iter(chunks)
+    with ThreadPoolExecutor(threads) as pool:
+        # A few at a time, so that an interrupt need not wait for the rest.
+        while some := list(islice(chunks, 8 * threads)):
+            yield from pool.map(in_64_bits, some)

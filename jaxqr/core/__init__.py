@@ -3,6 +3,7 @@
 Solvers return a NamedTuple with a `status` (see `Status`) and `steps`. A failed solve gives NaN.
 """
 
+from jaxqr.core.any_model import ModelFit, fit_model
 from jaxqr.core.bandwidth import default_bandwidth
 from jaxqr.core.data import Fit
 from jaxqr.core.el import ELWeights, el_weights
@@ -16,6 +17,7 @@ from jaxqr.core.status import Status
 __all__ = [
     "ELWeights",
     "Fit",
+    "ModelFit",
     "Profile",
     "Status",
     "check_loss",
@@ -23,6 +25,7 @@ __all__ = [
     "default_bandwidth",
     "el_weights",
     "fit_exact",
+    "fit_model",
     "fit_smoothed",
     "profile_theta",
     "quantile",

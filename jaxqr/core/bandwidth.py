@@ -47,7 +47,7 @@ def fit_pilot(data: Data, intercept: bool) -> Start:
     Unlike a median of residuals, it needs no sort and moves smoothly with the weights. Each step
     refits the bounded residuals by least squares, so one factorisation serves all of them.
     """
-    X, y, _, weights = lax.stop_gradient(data).subsample(max(_PILOT_ROWS, 20 * data.X.shape[1]))
+    X, y, _, weights, _ = lax.stop_gradient(data).subsample(max(_PILOT_ROWS, 20 * data.X.shape[1]))
     eps = jnp.finfo(y.dtype).eps
     centre = weights @ X
     Z = jnp.column_stack([jnp.ones_like(y), X - centre[None, :]]) if intercept else X

@@ -27,7 +27,11 @@ class Hessian(NamedTuple):
 def gradient(data: Data, cdf: Array) -> tuple[Array, Array]:
     """In the intercepts and the slopes, from the kernel's distribution function (K, n)."""
     by_row = (cdf.sum(axis=0) - data.taus.sum()) * data.weights
-    return cdf @ data.weights - data.taus, by_row @ data.X
+    for_intercepts, for_slopes = cdf @ data.weights - data.taus, by_row @ data.X
+    if data.pull is None:
+        return for_intercepts, for_slopes
+    levels = data.taus.shape[0]
+    return for_intercepts + data.pull[:levels], for_slopes + data.pull[levels:]
 
 
 def hessian(data: Data, density: Array, intercept: bool) -> Hessian:

@@ -23,13 +23,14 @@ class Data(NamedTuple):
     y: Array
     taus: Array
     weights: Array  # summing to 1
+    pull: Array | None = None  # (K + p,) a constant added to the gradient, for rows left out
 
     def subsample(self, size: int) -> "Data":
         if self.y.shape[0] <= size:
             return self
         rows = spread_rows(self.y.shape[0], size)
         weights = self.weights[rows]
-        return Data(self.X[rows], self.y[rows], self.taus, weights / weights.sum())
+        return self._replace(X=self.X[rows], y=self.y[rows], weights=weights / weights.sum())
 
 
 class Start(NamedTuple):

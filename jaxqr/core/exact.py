@@ -69,7 +69,8 @@ def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array
 
     origin = jnp.concatenate([smooth.intercepts, smooth.slopes])
     rows, metric = jnp.arange(n, dtype=jnp.int32)[None], design_metric(data, intercept).matrix
-    pairs = Pairs(data.X, data.weights[None], rows, data.taus, metric, jnp.zeros_like(origin))
+    pull = jnp.zeros_like(origin) if data.pull is None else data.pull
+    pairs = Pairs(data.X, data.weights[None], rows, data.taus, metric, pull)
     fitted = data.X @ smooth.slopes
     y = (data.y - fitted)[None, :] - smooth.intercepts[:, None]
     # Ties would stall the pivots. They are broken in the 11th digit, for the choice of basis only.

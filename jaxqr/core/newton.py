@@ -55,7 +55,7 @@ class _State(NamedTuple):
 
 def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | None) -> _State:
     data, metric, (base, move, descent, radius, width) = task.data, task.metric, state.search
-    levels, tiny = data.taus.shape[0], jnp.finfo(base.dtype).tiny ** 0.5
+    levels, info = data.taus.shape[0], jnp.finfo(base.dtype)
     point = base + move
     residuals = data.y - data.X @ point[levels:]
     cdf, density = cdf_and_density(kernel, point[:levels] / width, residuals / width)
@@ -75,7 +75,7 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
     reach = radius / width
     score = jnp.sqrt(jnp.abs(for_slopes @ metric.inverse @ for_slopes))
     damped = Hessian(
-        jnp.maximum(curvature.intercepts, jnp.abs(for_intercepts) / reach + tiny),
+        jnp.maximum(curvature.intercepts, jnp.abs(for_intercepts) / reach + info.tiny**0.5),
         curvature.cross,
         curvature.slopes + score / (4 * reach) * metric.matrix,
     )
@@ -87,7 +87,11 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
     shift = 2 * jnp.sqrt(jnp.abs(d_slopes @ metric.matrix @ d_slopes))
     sizes = jnp.append(jnp.abs(d_intercepts) + shift, shift)
     leaves = jnp.minimum(sizes, 1) if kernel == "logistic" and rows is None else 1
-    error = jnp.max(jnp.append(jnp.abs(for_intercepts), score) / task.deviations * leaves)
+    # A fit that follows a huge y is rounded coarsely, and no step can remove the gradient of that.
+    extent = jnp.abs(point[:levels]) + jnp.abs(point[levels:]) @ jnp.sqrt(jnp.diag(metric.matrix))
+    noise = 4 * info.eps * extent / width * jnp.minimum(curvature.intercepts, 1)
+    scores = jnp.append(jnp.abs(for_intercepts) - noise, score - 4 * noise.sum())
+    error = jnp.max(scores / task.deviations * leaves)
     converged = (width == 1) & (error <= task.tolerance)
     narrow = (width > 1) & ((sizes.max() < 1) | (error < 1e-3))
 
@@ -126,7 +130,8 @@ def minimise(
     task = _Task(scaled, metric, _deviations(data), jnp.asarray(tolerance, X.dtype))
 
     few = scaled.subsample(2048)
-    quantiles = weighted_quantiles(few.y, few.weights, data.taus) * intercept
+    balanced = data.taus if data.pull is None else data.taus - data.pull[:levels]
+    quantiles = weighted_quantiles(few.y, few.weights, balanced) * intercept
     base = jnp.concatenate([quantiles, jnp.zeros_like(start.slopes)])
     width = bandwidth_rule(start.scale, data) / bandwidth
     width = jnp.where(width < 3, 1, width)

@@ -51,7 +51,7 @@ def descend_nearby(walk: Walk, pairs: Pairs, y: Array, size: int) -> Walk:
         weights = jnp.where(filled, pairs.weights[0][rows], 0)
         near = pairs._replace(X=pairs.X[rows], weights=weights, rows=rows)
         residuals = jnp.take_along_axis(walk.residuals, rows, axis=1)
-        near = near._replace(outside=gradient - near.gradient(residuals))
+        near = near._replace(outside=near.outside + gradient - near.gradient(residuals))
         vertex, _, steps, _ = descend(walk._replace(residuals=residuals), near)
 
         residuals = residuals_at(vertex, pairs, y)

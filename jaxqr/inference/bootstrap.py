@@ -11,6 +11,7 @@ from jaxqr.core.status import first_failure
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.estimator import WORKING_TOLERANCE, fit_levels
 from jaxqr.inference.information import calibrate_draw
+from jaxqr.inference.nearby import Nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
 
 SCHEMES = ("pairs", "exponential")
@@ -44,10 +45,23 @@ def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
     return problem.weights * (factors if problem.clusters is None else factors[problem.clusters])
 
 
-def root_seed(key: Array) -> Array:
-    """A key's own bits, which `fold_in` and `split` have already mixed."""
+def draw_seed(key: Array, index: Array) -> Array:
+    """Draw number `index` depends on nothing else, so chunks and devices change no result."""
     high, low = jax.random.key_data(key).astype(jnp.uint64)[:2]
-    return _splitmix(high << 32 | low, jnp.uint64(0))
+    return _splitmix(_splitmix(high << 32 | low, jnp.uint64(0)), index)
+
+
+def resample(
+    problem: Problem, fit: Estimate, key: Array, index: Array, scheme: str
+) -> tuple[Array, Array, Array]:
+    """One draw's weights, calibrated afresh; that calibration's status; and its `out_of_reach`."""
+    seed = draw_seed(key, index)
+    weights = draw_weights(problem, seed, scheme)
+    if problem.information is None or fit.calibration is None:
+        return weights, jnp.int32(0), jnp.array(False)
+    own_key = jax.random.wrap_key_data(jnp.stack([seed >> 32, seed]).astype(jnp.uint32))
+    calibration = calibrate_draw(problem.information, weights, fit.calibration, own_key)
+    return calibration.weights, calibration.status, calibration.out_of_reach
 
 
 @full_precision
@@ -57,25 +71,17 @@ def bootstrap_draw(
     key: Array,
     index: Array,
     scheme: str = "pairs",
-    tolerance: float = WORKING_TOLERANCE,
+    nearby: Nearby | None = None,
 ) -> Draws:
     """Refit on resample number `index`, with the bandwidth held fixed. Padding must come last.
 
     The intercepts of a smoothed composite fit stay smoothed: they serve for covariances only.
     """
-    seed = _splitmix(root_seed(key), index)
-    weights = draw_weights(problem, seed, scheme)
-    calibrated, out_of_reach = jnp.int32(0), jnp.array(False)
-    if problem.information is not None and fit.calibration is not None:
-        own_key = jax.random.wrap_key_data(jnp.stack([seed >> 32, seed]).astype(jnp.uint32))
-        calibration = calibrate_draw(problem.information, weights, fit.calibration, own_key)
-        weights, calibrated = calibration.weights, calibration.status
-        out_of_reach = calibration.out_of_reach
-
+    weights, calibrated, out_of_reach = resample(problem, fit, key, index, scheme)
     data = as_data(problem.X, problem.y, problem.taus, weights)
     centre = fit.weights @ data.X if problem.intercept else None
     start = Start(problem.split(fit.coefficients)[1], fit.scale, centre)
-    refit, _ = fit_levels(problem, data, fit.bandwidth, start, tolerance)
+    refit, _ = fit_levels(problem, data, fit.bandwidth, start, WORKING_TOLERANCE, nearby)
     status = first_failure(
         (fit.status != 0, fit.status), (calibrated != 0, calibrated), (True, refit.status)
     )

@@ -1,17 +1,18 @@
 """The estimator and its bootstrap from the host: NumPy in, NumPy out, always in float64."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxqr.batching import batch_size, compiler_options, sharded_map
+from jaxqr.batching import batch_size, compiler_options, on_idle_cores, sharded_map
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.bootstrap import bootstrap_draw
 from jaxqr.inference.estimator import estimate
+from jaxqr.inference.nearby import Nearby, find_nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
 from jaxqr.inference.staging import pad_rows, padded, stage
 
@@ -51,13 +52,20 @@ def solve(problem: Problem) -> Estimate:
 
 @cache
 def _drawer(scheme: str, batch: int) -> Any:
-    return sharded_map(lambda shared, index: bootstrap_draw(*shared, index, scheme), batch)
+    def draw(shared: Any, index: Any) -> Draws:
+        problem, fit, key, nearby = shared
+        return bootstrap_draw(problem, fit, key, index, scheme, nearby)
+
+    return sharded_map(draw, batch)
 
 
-def _bytes_per_draw(problem: Problem) -> int:
+def _draws_at_once(problem: Problem, nearby: Nearby | None) -> int:
     n, p = problem.X.shape
     levels = len(problem.taus) if problem.composite else 1
-    return 8 * (n * (4 * levels + 6) + 3 * p * min(n, 32_768))
+    solved = n if nearby is None else nearby.rows.shape[1]
+    moments = 0 if problem.information is None else 6 * len(problem.information.theta)
+    values = n * (2 + moments) + solved * (4 * levels + 4) + min(solved, 32_768) * p
+    return min(batch_size(8 * values), 100)
 
 
 def run_bootstrap(
@@ -81,21 +89,20 @@ def run_bootstrap(
     staged, coordinates = stage(problem)
     start = _with_rows(fit, lambda weights: pad_rows(weights, len(staged.y), 0))
     start = start._replace(coefficients=coordinates.to_solver(problem, fit.coefficients))
+    nearby = find_nearby(staged, start)
 
-    batch = min(batch_size(_bytes_per_draw(staged)), 100)
+    batch = _draws_at_once(staged, nearby)
     chunk = batch * jax.local_device_count()
     run, parts = _drawer(scheme, batch), []
+    with jax.enable_x64(True):
+        shared = jax.device_put((staged, start, jax.random.key(seed), nearby))
+    chunks = (np.arange(first, min(first + chunk, draws)) for first in range(0, draws, chunk))
     hidden = None if progress is None else not progress
-    delay = 0 if progress else 5
-    with (
-        jax.enable_x64(True),
-        tqdm(total=draws, unit="draw", disable=hidden, delay=delay, leave=False) as bar,
-    ):
-        shared = jax.device_put((staged, start, jax.random.key(seed)))
-        for first in range(0, draws, chunk):
-            parts.append(run(shared, np.arange(first, min(first + chunk, draws))))
-            if scheme == "pairs" and np.any(parts[-1].status == Status.SINGULAR):
+    with tqdm(total=draws, unit="draw", disable=hidden, delay=0 if progress else 5) as bar:
+        for part in on_idle_cores(partial(run, shared), chunks):
+            if scheme == "pairs" and np.any(part.status == Status.SINGULAR):
                 return run_bootstrap(problem, fit, draws, seed, "exponential", progress)
-            bar.update(len(parts[-1].status))
+            parts.append(part)
+            bar.update(len(part.status))
     result = Draws(*map(np.concatenate, zip(*parts, strict=True)))
     return result._replace(coefficients=coordinates.to_user(problem, result.coefficients)), scheme

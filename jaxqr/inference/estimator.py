@@ -13,6 +13,7 @@ from jaxqr.core.implicit import void_unless
 from jaxqr.core.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
 from jaxqr.inference.information import Calibration, Information, calibrate
+from jaxqr.inference.nearby import Nearby, solve_nearby
 from jaxqr.inference.problem import Estimate, Problem
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
@@ -61,24 +62,33 @@ def estimate_each(problem: Problem, informations: list[Information | None]) -> l
 
 
 def fit_levels(
-    problem: Problem, data: Data, bandwidth: Array, start: Start, tolerance: float | None
+    problem: Problem,
+    data: Data,
+    bandwidth: Array,
+    start: Start,
+    tolerance: float | None,
+    nearby: Nearby | None = None,
 ) -> tuple[Fit, Array]:
     """Solve the levels, together or apart. `start.slopes` is (p,) or (K, p); the fit's, (K, p)."""
     levels, p = data.taus.shape[0], data.X.shape[1]
     slopes = jnp.broadcast_to(start.slopes, (levels, p))
     start = start._replace(centre=None) if problem.centred else start
 
-    def solve(taus: Array, slopes: Array) -> tuple[Fit, Array]:
-        some, first = data._replace(taus=taus), start._replace(slopes=slopes)
+    def solve(data: Data, bandwidth: Array, start: Start) -> tuple[Fit, Array]:
         if problem.smoothing == "exact":
-            return solve_exact(some, first, problem.intercept)
-        fit = solve_smoothed(some, bandwidth, first, problem.kernel, problem.intercept, tolerance)
+            return solve_exact(data, start, problem.intercept)
+        fit = solve_smoothed(data, bandwidth, start, problem.kernel, problem.intercept, tolerance)
         return fit, jnp.array(True)
 
-    if problem.composite or levels == 1:
-        fit, unique = solve(data.taus, slopes[0])
+    if problem.composite:
+        fit, unique = solve(data, bandwidth, start._replace(slopes=slopes[0]))
         return fit._replace(slopes=jnp.broadcast_to(fit.slopes, slopes.shape)), unique.repeat(
             levels
         )
-    fits, unique = lax.map(lambda level: solve(*level), (data.taus[:, None], slopes))
+
+    def solve_level(level: tuple[Array, Array, Nearby | None]) -> tuple[Fit, Array]:
+        args = data._replace(taus=level[0]), bandwidth, start._replace(slopes=level[1])
+        return solve(*args) if level[2] is None else solve_nearby(solve, *args, level[2])
+
+    fits, unique = lax.map(solve_level, (data.taus[:, None], slopes, nearby))
     return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique

@@ -1,7 +1,6 @@
 """A problem as the compiled solvers want it: well conditioned, and padded to one of a few sizes."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxqr.batching import cores
 from jaxqr.core.rows import spread_rows
 from jaxqr.inference.problem import Problem, Values
 
@@ -120,6 +120,6 @@ def stage(problem: Problem) -> tuple[Problem, Coordinates]:
     if n <= block:
         convert(0)
     else:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             list(pool.map(convert, range(0, n, block)))
     return padded(replace(problem, X=X, y=problem.y - coordinates.level, centred=True)), coordinates

@@ -45,10 +45,18 @@ class Shape(NamedTuple):
 def replicate(
     config: Config, shape: Shape, cell: Cell, data_key: Array, key: Array
 ) -> list[Outcome]:
+    sample = draw_sample(config, shape, cell, data_key)
+    return apply(config.singles, config.bootstrap, config.confidence, key, *sample)
+
+
+def draw_sample(
+    config: Config, shape: Shape, cell: Cell, key: Array
+) -> tuple[Array, Array, Array, Information | None]:
+    """X, y, the weights that mask the padding, and the outside information."""
     outside = config.outside
     first_outside = 0 if outside is None or outside.includes_sample else shape.n
     rows = max(shape.n, first_outside + shape.N)
-    all_X, all_y = draw_rows(config.design, cell.law, rows, data_key)
+    all_X, all_y = draw_rows(config.design, cell.law, rows, key)
     X, y, weights = all_X[: shape.n], all_y[: shape.n], _first(cell.n, shape.n)
 
     information = None
@@ -63,9 +71,7 @@ def replicate(
             None if outside.hold_fixed else cov,
             includes_sample=outside.includes_sample,
         )
-    return apply(
-        config.singles, config.bootstrap, config.confidence, key, X, y, weights, information
-    )
+    return X, y, weights, information
 
 
 def draw_rows(design: Design, law: Any, rows: int, key: Array) -> tuple[Array, Array]:

@@ -1,0 +1,48 @@
+"""The hot programs lower for CUDA and never call back to the host. No GPU is needed."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from jaxqr.inference.bootstrap import bootstrap_draw
+from jaxqr.inference.estimator import estimate
+from jaxqr.inference.nearby import Nearby
+from jaxqr.inference.problem import Problem
+from jaxqr.study.config import find, read
+from jaxqr.study.configured import plan
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def assert_stays_on_device(function, *arguments):
+    leaves, tree = jax.tree.flatten(arguments)
+    flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves))))
+    text = jax.export.export(flat, platforms=["cuda"])(*leaves).mlir_module()
+    assert "stablehlo.while" in text
+    assert not any(word in text for word in ["callback", "infeed", "outfeed", "stablehlo.send"])
+    return text
+
+
+@pytest.mark.parametrize("name", ["paper", "paper_as_published"])
+def test_a_studys_replicates(name):
+    program = plan(read(find(name), None, None, None)).programs[0]
+    key = jax.random.key(0)
+    assert_stays_on_device(jax.vmap(program.replicate, (0, None, None)), program.values, key, key)
+
+
+@pytest.mark.parametrize("smoothing", ["exact", "auto"])
+def test_a_large_float32_fit_and_its_draws_ask_for_full_precision(smoothing):
+    n, shape = 2**20, partial(jax.ShapeDtypeStruct, dtype=np.float32)
+    problem = Problem(shape((n, 20)), shape((n,)), shape((1,)), shape((n,)), smoothing=smoothing)
+    nearby = Nearby(shape((1, 2**14), dtype=np.int32), shape((1, n), dtype=np.int8))
+
+    def fit_and_draws(problem, nearby, key):
+        fit = estimate(problem)
+        return jax.vmap(lambda i: bootstrap_draw(problem, fit, key, i, "pairs", nearby))(
+            np.arange(8)
+        )
+
+    text = assert_stays_on_device(fit_and_draws, problem, nearby, jax.random.key(0))
+    assert 0 < text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]")
