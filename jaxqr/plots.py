@@ -126,12 +126,12 @@ def weights(fit: "Fit") -> Figure:
     left, right = _axes(figure, 1, 2, 1), _axes(figure, 1, 2, 2)
     right.sharey(left)
     left.plot(np.linspace(0, 1, len(residuals)), _spread_over(ratios, len(residuals)), color=_BLUE)
-    left.set(xlabel="share of rows, by weight", ylabel="weight ÷ weight without aux")
+    left.set(xlabel="share of rows, lightest first", ylabel="weight ÷ weight without aux")
     right.scatter(residuals, ratios[shown], s=12, color=_BLUE, alpha=0.6, lw=0)
     right.set(xlabel=f"residual at τ = {fit.taus[middle]:g}")
     for axes in (left, right):
         axes.axhline(1, color=_GREY, linestyle="--", lw=1)
-    left.set_ylim(bottom=0)
+    left.set_ylim(0, 1.05 * ratios.max())
     return figure
 
 

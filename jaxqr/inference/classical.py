@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from jaxqr.inference import driver
 from jaxqr.inference.problem import Problem
-from jaxqr.inference.residuals import EPS, lines, on_the_line, residuals, rounding
+from jaxqr.inference.residuals import EPS, lines, on_the_line, residuals, resolution, rounding
 from jaxqr.inference.triangular import triangular_factor
 
 
@@ -63,7 +63,7 @@ def _from_spacing(problem: Problem, step: float, below: tuple, above: tuple) -> 
     """Hendricks and Koenker (1992): 2h over the gap between the fits at τ ± h; 0 if they cross."""
     gap = above[0] - below[0] + problem.X @ (above[1] - below[1])
     noise = rounding(problem.X, *below) + rounding(problem.X, *above)
-    apart = gap > noise + np.sqrt(EPS) * np.abs(gap).mean()
+    apart = gap > noise + max(np.sqrt(EPS) * np.median(np.abs(gap)), resolution(problem.y))
     return np.divide(2 * step, gap * problem.weights, out=np.zeros_like(gap), where=apart)
 
 

@@ -7,23 +7,24 @@ from scipy.special import ndtri
 def cdf(values: np.ndarray, quantiles: np.ndarray, taus: np.ndarray) -> np.ndarray:
     """The inverse of the sorted `quantiles`, linear between them.
 
-    The grid says nothing of the tails. They are exponential here, with the density that the
-    outermost tenth of the grid has on average.
+    The grid says nothing of the tails. They are exponential here, decaying at the rate seen over
+    the outermost tenth of the grid.
 
     >>> cdf(np.array([2.0, 2.5]), np.array([1.0, 2.0, 3.0]), np.array([0.25, 0.5, 0.75]))
     array([0.5  , 0.625])
     """
     span = max(1, len(taus) // 10)
-    lower = _tail(quantiles[0] - values, taus[0], quantiles[[0, span]], taus[[0, span]])
-    last = [-1 - span, -1]
-    upper = _tail(values - quantiles[-1], 1 - taus[-1], quantiles[last], taus[last])
+    first, last = [0, span], [-1, -1 - span]
+    lower = _tail(quantiles[0] - values, quantiles[first], taus[first])
+    upper = _tail(values - quantiles[-1], quantiles[last], 1 - taus[last])
     inside = np.interp(values, quantiles, taus)
     return np.select([values < quantiles[0], values >= quantiles[-1]], [lower, 1 - upper], inside)
 
 
-def _tail(beyond: np.ndarray, mass: float, quantiles: np.ndarray, taus: np.ndarray) -> np.ndarray:
-    scale = mass * (quantiles[1] - quantiles[0]) / (taus[1] - taus[0])
-    return mass * np.exp(-np.maximum(beyond, 0) / scale) if scale > 0 else np.zeros_like(beyond)
+def _tail(beyond: np.ndarray, quantiles: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """The mass further out, from that beyond the outermost quantile and beyond an inner one."""
+    scale = abs(quantiles[1] - quantiles[0]) / np.log(masses[1] / masses[0])
+    return masses[0] * np.exp(-np.maximum(beyond, 0) / scale) if scale else np.zeros_like(beyond)
 
 
 def density(values: np.ndarray, quantiles: np.ndarray, taus: np.ndarray, rows: int) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Derivatives of the estimate in each row's weight and in the outside information.
 
 An exact fit rests on a few rows. A small change of weights leaves it where it is and a larger one
-makes it jump, so its derivative is zero almost everywhere and predicts nothing. The smoothed fit
-averages over those jumps, and stands in for it.
+makes it jump, so its derivative is zero almost everywhere and predicts nothing. The fit smoothed
+at the default bandwidth averages over those jumps, and stands in for it.
 """
 
 from dataclasses import replace
@@ -19,9 +19,6 @@ from jaxqr.errors import JaxqrError
 from jaxqr.inference.estimator import estimate
 from jaxqr.inference.problem import Estimate, Problem
 from jaxqr.inference.staging import stage
-
-# In default bandwidths. Narrower, the Hessian rests on too few rows; wider, the scores blur.
-_STAND_IN_BANDWIDTH = 2.0
 
 
 def row_influence(problem: Problem, fit: Estimate, which: slice) -> np.ndarray:
@@ -41,7 +38,7 @@ def _derivatives(problem: Problem, fit: Estimate, which: slice, in_theta: bool) 
         bandwidth = fit.bandwidth
         if problem.smoothing == "exact":
             data = as_data(staged.X, staged.y, staged.taus, staged.weights)
-            bandwidth = _STAND_IN_BANDWIDTH * bandwidth_rule(fit.scale, data)
+            bandwidth = bandwidth_rule(fit.scale, data)
             staged = replace(staged, kernel="logistic")
         staged = replace(staged, smoothing="given", bandwidth=np.float64(bandwidth))
         derivatives = np.array(_pull_back(staged, linear_part.T[which], in_theta)).T

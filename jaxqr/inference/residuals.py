@@ -23,11 +23,17 @@ def rounding(X: np.ndarray, intercept: float, slopes: np.ndarray) -> np.ndarray:
     return 16 * EPS * (abs(intercept) + terms + np.median(terms))
 
 
+def resolution(y: np.ndarray) -> float:
+    """A difference in y that is below the solvers' accuracy. Ties and outliers do not move it."""
+    centre = np.median(y)
+    deviations = np.abs(y[y != centre] - centre)
+    return 1e-11 * float(np.median(deviations) if deviations.size else abs(centre) or 1)
+
+
 def on_the_line(problem: Problem, intercept: float, slopes: np.ndarray) -> np.ndarray:
     """Which residuals are zero, whatever the units and the origin of y."""
     size = np.abs(residuals(problem, intercept, slopes))
-    spread = np.median(np.abs(problem.y - np.median(problem.y)))
-    solver_error = max(np.sqrt(EPS) * np.median(size), 1e-11 * spread)
+    solver_error = max(np.sqrt(EPS) * np.median(size), resolution(problem.y))
     return size <= solver_error + rounding(problem.X, intercept, slopes)
 
 

@@ -40,6 +40,14 @@ class FormulaDesign:
     _kinds: dict[str, str]
     _scope: dict[str, Any]
 
+    @property
+    def learned(self) -> list[str]:
+        """The transforms, such as center(x), that took their state from the fit's rows."""
+        specs = (self._specs.lhs, self._specs.rhs)
+        return sorted(
+            {name for spec in specs for name, kept in spec.transform_state.items() if kept}
+        )
+
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """X for other complete rows."""
         check_design_size(len(frame), len(self.terms), "pass fewer rows at a time")

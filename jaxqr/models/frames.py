@@ -17,9 +17,7 @@ _LIKE_A_NUMBER = r"\s*[-+]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s*"
 
 
 def is_frame(data: Any) -> bool:
-    if isinstance(data, np.ndarray):
-        return False
-    return isinstance(data, Mapping) or isinstance(
+    return isinstance(data, pd.DataFrame | Mapping) or isinstance(
         nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame
     )
 

@@ -1,5 +1,7 @@
 """Users' hypotheses, as restrictions on the flat vector of coefficients."""
 
+import ast
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,25 +70,48 @@ def _test(
 
 
 def _parse(texts: Sequence[str], terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    from formulaic.errors import FormulaicError
-    from formulaic.utils.constraints import LinearConstraints
-
-    rows, values = [], []
+    # Formulaic's parser of constraints cannot read "x = -1". Terms become the names _0, _1, …
+    # first, since they may hold brackets, commas and signs of their own.
+    longest_first = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
+    term = re.compile(rf"(?<![\w.])`?({longest_first})`?(?![\w.])")
+    rows = []
     for text in texts:
-        if text in terms:
-            rows.append(np.eye(1, len(terms), terms.index(text)))
-            values.append(np.zeros(1))
-            continue
         try:
-            parsed = LinearConstraints.from_spec(text, variable_names=terms)
-        except (FormulaicError, KeyError, RuntimeError, SyntaxError, ValueError):
+            for equation in term.sub(lambda found: f"_{terms.index(found[1])}", text).split(","):
+                left, _, right = equation.replace("==", "=").partition("=")
+                difference = ast.parse(f"({left}) - ({right or 0})", mode="eval").body
+                rows.append(_linear_form(difference, len(terms)))
+        except (SyntaxError, ValueError):
             raise JaxqrError(
                 f"cannot read the hypothesis {text!r}; write linear equations such as "
-                f"'a = 0, b = 2 * c' in the terms {terms}, with backticks round odd names"
+                f"'a = 0, b = 2 * c' in the terms {terms}"
             ) from None
-        rows.append(parsed.constraint_matrix)
-        values.append(np.asarray(parsed.constraint_values))
-    return _numeric(np.vstack(rows), np.concatenate(values))
+    return _numeric(np.array(rows)[:, :-1], -np.array(rows)[:, -1])
+
+
+def _linear_form(node: ast.expr, size: int) -> np.ndarray:
+    """The multiple of each term in an expression, then its constant."""
+    match node:
+        case ast.Name(name) if re.fullmatch(r"_\d+", name) and int(name[1:]) < size:
+            return np.eye(1, size + 1, int(name[1:]))[0]
+        case ast.Constant(int(value) | float(value)):
+            return value * np.eye(1, size + 1, size)[0]
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+            return _linear_form(operand, size) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(first, operator, second):
+            left, right = _linear_form(first, size), _linear_form(second, size)
+            match operator:
+                case ast.Add():
+                    return left + right
+                case ast.Sub():
+                    return left - right
+                case ast.Mult() if not left[:-1].any():
+                    return left[-1] * right
+                case ast.Mult() if not right[:-1].any():
+                    return left * right[-1]
+                case ast.Div() if right[-1] and not right[:-1].any():
+                    return left / right[-1]
+    raise ValueError("not linear in the terms")
 
 
 def _numeric(matrix: Any, values: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -86,7 +86,8 @@ def from_arrays(
     given_X: Any, given_y: Any, weights: Any, cluster: Any, aux: Any, intercept: bool
 ) -> tuple[Sample, pd.DataFrame]:
     """As `from_formula`. A large float64 X without missing values is read once and not copied."""
-    if given_y is None or (frames.is_frame(given_y) and len(frames.column_names(given_y)) > 1):
+    several_columns = frames.is_frame(given_y) and len(frames.column_names(given_y)) > 1
+    if given_y is None or isinstance(given_y, str) or several_columns:
         raise JaxqrError("give a formula and a frame, as in ('y ~ x', data), or arrays X and y")
     X, names, labels = as_matrix(given_X)
     if labels is None and isinstance(given_y, pd.Series) and len(given_y) == len(X):

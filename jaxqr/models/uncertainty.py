@@ -10,7 +10,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.inference.classical import classical_covariance
 from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval, default_se
 from jaxqr.inference.problem import Estimate, Problem
-from jaxqr.inference.residuals import EPS, lines, on_the_line
+from jaxqr.inference.residuals import EPS, lines, on_the_line, resolution
 from jaxqr.models import arguments
 from jaxqr.models.limits import MAX_JOINT_COEFFICIENTS
 from jaxqr.models.resampling import Bootstrap
@@ -19,7 +19,7 @@ METHODS = {
     "nid": "Hendricks-Koenker sandwich",
     "ker": "Powell kernel sandwich",
     "iid": "errors independent of the regressors",
-    "sandwich": "kernel sandwich",
+    "sandwich": "robust to heteroscedasticity",
     "boot": "bootstrap",
 }
 _CLASSICAL = ("nid", "ker", "iid")
@@ -150,8 +150,7 @@ def _reasons_from_ties(problem: Problem, ties: np.ndarray, spare_rows: int) -> l
 
 def _rounding_variance(problem: Problem, coefficients: np.ndarray) -> np.ndarray:
     """Variances this small are rounding noise: the draws or the scores did not really vary."""
-    spread = np.median(np.abs(problem.y - np.median(problem.y)))
-    noise = 1e-11 * spread + 4 * EPS * np.median(np.abs(problem.y))
+    noise = resolution(problem.y) + 4 * EPS * np.median(np.abs(problem.y))
     reach = np.maximum(problem.X.max(axis=0), -problem.X.min(axis=0))
     levels = np.ones(len(problem.taus))
     floor = problem.join(noise * levels, np.outer(levels, noise / reach))
