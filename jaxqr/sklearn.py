@@ -1,0 +1,144 @@
+"""Quantile and composite quantile regression as scikit-learn estimators."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from jaxqr.errors import JaxqrError
+from jaxqr.inference.triangular import first_dependence
+from jaxqr.models.api import cqr, rq
+from jaxqr.models.fit import Fit
+from jaxqr.models.limits import check_design_size
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.metrics import d2_pinball_score
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError('jaxqr.sklearn needs: pip install "jaxqr[sklearn]"') from error
+
+__all__ = ["CompositeQuantileRegressor", "QuantileRegressor"]
+
+
+class _Linear(RegressorMixin, BaseEstimator):
+    coef_: np.ndarray
+    intercept_: float
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def predict(self, X: Any) -> np.ndarray:
+        """X @ coef_ + intercept_."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        return X @ self.coef_ + self.intercept_
+
+    def _solve(self, X: Any, y: Any, weights: Any, intercept: bool, fitter: Callable) -> Fit:
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64, y_numeric=True)
+        check_design_size(*X.shape)
+        X = X.toarray() if sparse.issparse(X) else X
+        if weights is not None:
+            weights = check_array(weights, ensure_2d=False, dtype=np.float64)
+            if weights.shape != y.shape or weights.min() < 0 or not weights.any():
+                raise JaxqrError(
+                    f"sample_weight must hold {len(y)} weights, none negative and not all zero"
+                )
+            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+        # One-hot and polynomial transformers make dependent columns as a matter of course.
+        support = _independent_columns(X, intercept)
+        fit = fitter(X if support.all() else X[:, support], y, weights=weights)
+        self.support_, self.coef_ = support, np.zeros(X.shape[1])
+        self.coef_[support] = fit.problem.split(fit.estimate.coefficients)[1][0]
+        self.bandwidth_ = fit.bandwidth
+        return fit
+
+
+class QuantileRegressor(_Linear):
+    """Unpenalised linear regression of the quantile at level `tau`, by `jaxqr.rq`.
+
+    `bandwidth` is 0 for the exact fit, or "auto" or a number in the units of y for a smoothed one.
+
+    Attributes:
+        coef_, intercept_: The fitted line.
+        support_: False for each column that depends on those before it. Its coefficient is 0.
+        bandwidth_: The bandwidth used.
+    """
+
+    def __init__(
+        self,
+        tau: float = 0.5,
+        *,
+        bandwidth: float | str = 0,
+        kernel: str = "logistic",
+        fit_intercept: bool = True,
+    ) -> None:
+        self.tau = tau
+        self.bandwidth = bandwidth
+        self.kernel = kernel
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if np.ndim(self.tau):
+            raise JaxqrError(f"tau is {self.tau!r}; give one level, and an estimator for each")
+        intercept = bool(self.fit_intercept)
+        options = {"tau": self.tau, "bandwidth": self.bandwidth, "kernel": self.kernel}
+        fit = self._solve(
+            X, y, sample_weight, intercept, partial(rq, intercept=intercept, **options)
+        )
+        self.intercept_ = float(fit.intercepts.iloc[0])
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the check loss at `tau` that is explained. R² would favour the mean."""
+        return d2_pinball_score(y, self.predict(X), sample_weight=sample_weight, alpha=self.tau)
+
+
+class CompositeQuantileRegressor(_Linear):
+    """Linear regression with slopes shared by many quantile levels, by `jaxqr.cqr`.
+
+    `levels` is a list, or a count K for the levels k / (K + 1). `score` is R².
+
+    Attributes:
+        coef_: The slopes.
+        levels_, intercepts_: The levels in increasing order, and the intercept at each.
+        intercept_: The mean of `intercepts_`, so that `predict` gives a robust conditional mean.
+        support_, bandwidth_: As for `QuantileRegressor`.
+    """
+
+    def __init__(
+        self,
+        levels: int | Sequence[float] = 19,
+        *,
+        bandwidth: float | str = "auto",
+        kernel: str = "logistic",
+    ) -> None:
+        self.levels = levels
+        self.bandwidth = bandwidth
+        self.kernel = kernel
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        options = {"levels": self.levels, "bandwidth": self.bandwidth, "kernel": self.kernel}
+        fit = self._solve(X, y, sample_weight, True, partial(cqr, **options))
+        self.levels_, self.intercepts_ = fit.taus, fit.intercepts.to_numpy(copy=True)
+        self.intercept_ = float(self.intercepts_.mean())
+        return self
+
+    def predict_quantiles(self, X: Any) -> np.ndarray:
+        """Rows of X by `levels_`."""
+        return self.predict(X)[:, None] + (self.intercepts_ - self.intercept_)
+
+
+def _independent_columns(X: np.ndarray, intercept: bool) -> np.ndarray:
+    """A mask of the columns that do not depend on the intercept and the columns before them."""
+    most, columns = len(X) - intercept, list(range(X.shape[1]))
+    while columns[:most]:
+        candidates = X if len(columns[:most]) == X.shape[1] else X[:, columns[:most]]
+        if not (found := first_dependence(candidates, intercept)):
+            break
+        del columns[found[0] - intercept]
+    return np.isin(np.arange(X.shape[1]), columns[:most])
