@@ -65,7 +65,7 @@ def _copy(block: str, text: TextIO, copy: Path, columns: int) -> list[int]:
             rows += len(lines) - 1
             check_design_size(rows, columns)
             target.write(block)
-            block = text.read(2**20) + text.readline()
+            block = text.read(2**16) + text.readline()
     return empty
 
 

@@ -61,7 +61,7 @@ def _excel(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
             raise JaxqrError(f"{path} has no sheet {sheet!r}; give --sheet one of {visible}")
         if dialect.sheet is None and len(visible) > 1:
             print(f"Reading the sheet {sheet!r}; --sheet picks one of {visible}.", file=sys.stderr)
-        table = book.parse(sheet, header=None, dtype=object, na_filter=False)
+        table = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
 
     def spell(cell: object) -> str:
         if isinstance(cell, float):
