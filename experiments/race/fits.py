@@ -87,7 +87,7 @@ def ten_million(name: str, setting: Setting) -> Row:
 def many_draws(setting: Setting) -> Row:
     row = race(Task("bootstrap-1e6", 10**6, 20, None, "auto", draws=1000), setting)
     if row.ours.counts:
-        row.limits.append(Limit(row.ours.seconds, 2, "s on an H100"))
+        row.limits.append(Limit(row.ours.seconds, 2, "s, with a bar meant for an H100"))
     return row
 
 

@@ -36,7 +36,7 @@ def study(exact: bool, setting: Setting) -> Row:
         if row.ours.counts and not setting.gpu:
             row.limits.append(Limit(row.ours.peak_bytes / 2**30, 2, "GiB"))
         elif row.ours.counts and not exact:
-            row.limits.append(Limit(row.ours.seconds, 20, "s on an H100"))
+            row.limits.append(Limit(row.ours.seconds, 20, "s, with a bar meant for an H100"))
     if setting.rivals:
         row.bar = 4 if exact else 30
         command = setting.rscript, HERE / "study.R"
@@ -128,7 +128,7 @@ def warm_study(setting: Setting) -> Row:
         "the paper's study, smoothed, warm",
         ours=Entry("jaxqr", found["seconds"], found["first_call"], accuracy),
         limits=[
-            Limit(found["seconds"], 1, "s on an H100"),
+            Limit(found["seconds"], 1, "s, with a bar meant for an H100"),
             Limit(apart.max(), 2e-4, "from the CPU's slopes and intervals"),
         ],
     )
