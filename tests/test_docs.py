@@ -36,7 +36,7 @@ def links(page):
     return [target.partition("#")[::2] for target in targets if "://" not in target]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A real module, since pickles and dataclasses look theirs up.
