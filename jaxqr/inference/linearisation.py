@@ -20,6 +20,8 @@ from jaxqr.inference.information import kish_rows
 _PRIOR_ROWS = 15
 # A composite fit averages its windows' noise away, so it can afford less bias.
 _COMPOSITE_WINDOW = 0.75
+# Near the median the rule is too wide for peaked densities, and intervals would cover 98%.
+_WIDEST_WINDOW = 0.85
 MOST_LEVERAGE = 0.9
 
 
@@ -139,6 +141,7 @@ def _window(taus: Array, rows: Array) -> tuple[Array, Array]:
     z = ndtri(taus)
     reach = (1.96**2 * 1.5 * jnp.exp(-(z**2)) / (2 * jnp.pi) / (2 * z**2 + 1) / rows) ** (1 / 3)
     reach *= 1 if taus.shape[0] == 1 else _COMPOSITE_WINDOW
+    reach = jnp.minimum(reach, _WIDEST_WINDOW / rows ** (1 / 3))
     reach = jnp.maximum(jnp.minimum(reach, 0.8 * jnp.minimum(taus, 1 - taus)), 1.5 / rows)
     return jnp.maximum(taus - reach, 0.5 / rows), jnp.minimum(taus + reach, 1 - 0.5 / rows)
 

@@ -108,11 +108,11 @@ class ExternalRegression(Source):
             X, y = design.matrix(frame), design.outcome(frame)
         else:
             X, y, design = build(self.formula, frame)
-            if learned := _learned_transforms(design):
+            if design.learned:
                 raise JaxqrError(
-                    f"{learned[0]} would take its centre, scale or knots from this sample, not "
-                    f"from the rows behind the coefficients; write the transform out with its "
-                    f"numbers, as in I(x - 40), or use ExternalRegression.fit"
+                    f"{design.learned[0]} would take its centre, scale or knots from this sample, "
+                    f"not from the rows behind the coefficients; write the transform out with "
+                    f"its numbers, as in I(x - 40), or use ExternalRegression.fit"
                 )
         Z, terms = _with_intercept(X, y, design, frame)
         coef = self._matched(terms)
@@ -142,11 +142,6 @@ class ExternalRegression(Source):
                 f"the terms {', '.join(terms)}; give exactly those, in any order"
             )
         return self.coef
-
-
-def _learned_transforms(design: "FormulaDesign") -> list[str]:
-    sides = design._specs.lhs, design._specs.rhs
-    return [call for side in sides for call, state in side.transform_state.items() if state]
 
 
 def _with_intercept(
