@@ -117,15 +117,17 @@ def _solve(data: _Data, start: ArrayLike | None) -> tuple[Array, Array, Array]:
     state = iterate(_step, state, data, work=2 * moments.size + 4 * shares.size)
 
     # Only the weights themselves can tell success: the steps also shrink as λ runs off to infinity.
-    weights = shares / _denominators(state.multiplier, data)
-    tolerance = jnp.finfo(shares.dtype).eps ** 0.65
+    z, eps = _denominators(state.multiplier, data), jnp.finfo(shares.dtype).eps
+    weights, tolerance = shares / z, eps**0.65
     balanced = jnp.all(jnp.abs(moments @ weights) <= tolerance * (jnp.abs(moments) @ weights))
     solved = balanced & (jnp.abs(weights.sum() - 1) <= tolerance)
     # The root of a negative weight is NaN, so one product tests every input.
     valid = jnp.isfinite(jnp.abs(moments) @ jnp.sqrt(shares)).all()
+    # With 0 on the hull's edge, λ grows until rounding stalls it.
+    unfinished = (state.steps >= _MOST_STEPS) & (z.max() < eps**-0.33)
     status = first_failure(
         (~valid, Status.NOT_FINITE),
-        (~solved & (state.steps >= _MOST_STEPS), Status.OUT_OF_STEPS),
+        (~solved & unfinished, Status.OUT_OF_STEPS),
         (~solved, Status.INFEASIBLE),
     )
     return state.multiplier, status, state.steps

@@ -55,7 +55,7 @@ def solve_exact(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array]:
     return fit._replace(intercepts=intercepts, slopes=slopes), unique
 
 
-def _basis_residuals(root: tuple[Array, ...], args: tuple[Array, ...]) -> tuple[Array, ...]:
+def _basis_residuals(root: tuple[Array, Array], args: tuple[Array, ...]) -> tuple[Array, Array]:
     (intercepts, slopes), (X, y, (level, row)) = root, args
     gaps = intercepts[level] + jnp.where(row == PINNED, 0, X[row] @ slopes - y[row])
     return gaps[: intercepts.shape[0]], gaps[intercepts.shape[0] :]

@@ -60,7 +60,7 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
     residuals = data.y - data.X @ point[levels:]
     cdf, density = cdf_and_density(kernel, point[:levels] / width, residuals / width)
     for_intercepts, for_slopes = gradient(data, cdf)
-    for_intercepts = for_intercepts * intercept
+    for_intercepts = for_intercepts * int(intercept)
     full_gradient = jnp.concatenate([for_intercepts, for_slopes])
     if rows is None:
         curvature = hessian(data, density, intercept)
@@ -131,7 +131,7 @@ def minimise(
 
     few = scaled.subsample(2048)
     balanced = data.taus if data.pull is None else data.taus - data.pull[:levels]
-    quantiles = weighted_quantiles(few.y, few.weights, balanced) * intercept
+    quantiles = weighted_quantiles(few.y, few.weights, balanced) * int(intercept)
     base = jnp.concatenate([quantiles, jnp.zeros_like(start.slopes)])
     width = bandwidth_rule(start.scale, data) / bandwidth
     width = jnp.where(width < 3, 1, width)

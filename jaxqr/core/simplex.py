@@ -105,7 +105,7 @@ def _line_minimum(crossings: Array, masses: Array, needed: Array) -> Array:
         return short, long, guess, (enough & (trial == following)) | jnp.isnan(trial + needed)
 
     zero = jnp.zeros_like(needed)
-    first = (zero - 1, zero + jnp.inf, zero, jnp.array(False))
+    first: tuple[Array, ...] = (zero - 1, zero + jnp.inf, zero, jnp.array(False))
     return lax.while_loop(lambda state: ~state[-1], probe, first)[1]
 
 

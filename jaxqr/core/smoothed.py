@@ -76,7 +76,7 @@ def _gradient(
     kernel: str, intercept: bool, root: Coefficients, args: tuple[Data, Array]
 ) -> Coefficients:
     for_intercepts, for_slopes = gradient(args[0], get_kernel(kernel).cdf(_gaps(root, *args)))
-    return for_intercepts * intercept, for_slopes
+    return for_intercepts * int(intercept), for_slopes
 
 
 def _solve_linear(

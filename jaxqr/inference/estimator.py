@@ -46,7 +46,7 @@ def estimate_each(problem: Problem, informations: list[Information | None]) -> l
             fit = fit._replace(intercepts=weighted_quantiles(residuals, weights, data.taus))
         return fit, unique
 
-    calibrations = [each and calibrate(each, data.weights) for each in informations]
+    calibrations = [calibrate(each, data.weights) if each else None for each in informations]
     weightings = jnp.stack([(each or data).weights for each in calibrations])
     fits = lax.map(fit_with, weightings)
 

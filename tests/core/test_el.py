@@ -59,7 +59,7 @@ def test_counts_equal_repeated_rows_whatever_the_moments_units(seed):
     weighted, repeated = el_weights(redundant, counts), el_weights(g[rows])
     summed = np.bincount(rows, repeated.weights, 60)
     np.testing.assert_allclose(weighted.weights, summed, rtol=1e-9)
-    assert weighted.statistic == pytest.approx(repeated.statistic, rel=1e-9, abs=1e-12)
+    assert weighted.statistic == pytest.approx(float(repeated.statistic), rel=1e-9, abs=1e-12)
 
 
 def test_many_rows_and_a_distant_target():

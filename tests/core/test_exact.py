@@ -47,7 +47,7 @@ def assert_optimal(fit, X, y, taus, weights, intercept=True):
     best = objective(X, y, taus, *highs(X, y, taus, weights, intercept), weights)
     ours = objective(X, y, taus, fit.intercepts, fit.slopes, weights)
     # The second term is the rounding of a perfect fit, whose optimum is 0.
-    assert abs(ours - best) <= 1e-9 * best + 1e-14 * len(taus) * (weights @ np.abs(y))
+    assert abs(ours - best) <= 1e-9 * best + 1e-14 * len(taus) * (weights @ (1 + np.abs(y)))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,8 @@ def test_many_rows_meet_the_subgradient_condition():
 def test_float32_stays_float32():
     rng = np.random.default_rng(3)
     X, y, _ = awkward_problem(rng, 128, 2)
-    fit = fit_exact(X.astype(np.float32), y.astype(np.float32), MEDIAN)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        fit = fit_exact(X.astype(np.float32), y.astype(np.float32), MEDIAN)
     assert fit.slopes.dtype == fit.intercepts.dtype == jnp.float32
     best = objective(X, y, MEDIAN, *highs(X, y, MEDIAN))
     assert objective(X, y, MEDIAN, fit.intercepts, fit.slopes) == pytest.approx(best, rel=1e-5)

@@ -75,8 +75,8 @@ def test_the_studys_own_draws_are_within_a_thousandth_of_a_standard_error():
 def test_draws_on_nearby_rows_are_optimal_for_all_rows(smoothing):
     """Whole clusters move the fit so far that some draws cross the other rows, and start again."""
     rng, n = np.random.default_rng(0), 40_960
-    X, clusters = rng.normal(size=(n, 2)), np.arange(n) // 20
-    y = X.sum(axis=1) + rng.normal(size=n) + rng.normal(size=n // 20)[clusters]
+    X, clusters = rng.normal(size=(n, 2)), np.arange(n) // 128
+    y = X.sum(axis=1) + rng.normal(size=n) + rng.normal(size=n // 128)[clusters]
     taus = np.array([0.9])
     problem = Problem(X, y, taus, np.ones(n), clusters=clusters, smoothing=smoothing)
     problem = stage(problem)[0]
@@ -86,7 +86,7 @@ def test_draws_on_nearby_rows_are_optimal_for_all_rows(smoothing):
     Z, crossed = np.column_stack([np.ones(n), problem.X]), 0
     for coefficients, weights in zip(draws.coefficients, weights_of(problem, 60), strict=True):
         residuals = problem.y - Z @ coefficients
-        crossed += np.any(sides * residuals < 0)
+        crossed += np.any((sides * residuals)[sides != 0] < 10 * fit.bandwidth)
         if smoothing == "auto":
             scores = weights * (expit(-residuals / fit.bandwidth) - 0.9)
             assert np.abs(scores @ Z).max() < 1e-3 * np.sqrt(0.09 * n)
