@@ -80,8 +80,8 @@ def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array
 
     vertex = _first_vertex(pairs, untied, intercept)
     walk = Walk(vertex, residuals_at(vertex, pairs, untied), jnp.int32(0), hopeless)
-    if size := working_rows(n, p):
-        walk = descend_nearby(walk, pairs, untied, size)
+    if size := working_rows(n, p, levels):
+        walk = descend_nearby(walk, pairs, untied, start.scale, size)
     walk = descend(walk, pairs)
 
     blur = eps**0.7 * start.scale + 8 * eps * data.weights @ jnp.abs(fitted)

@@ -73,9 +73,10 @@ def _in_pools(advance: Callable[[T, Any], Any], state: Any, data: Any, axes: Any
 
         return jax.tree.map(put, stack, (pool, names)), first + (~pool.done).sum(dtype=jnp.int32)
 
-    size = jnp.int32(state.done.shape[0])
-    stack = state, jnp.arange(state.done.shape[0], dtype=jnp.int32)
-    (state, names), _ = lax.while_loop(lambda carry: carry[1] > 0, advance_pool, (stack, size))
+    names = jnp.argsort(state.done).astype(jnp.int32)
+    stack = jax.tree.map(lambda leaf: take(leaf, names), state), names
+    first = stack, (~state.done).sum(dtype=jnp.int32)
+    (state, names), _ = lax.while_loop(lambda carry: carry[1] > 0, advance_pool, first)
     places = jnp.argsort(names)
     return jax.tree.map(lambda leaf: take(leaf, places), state)
 

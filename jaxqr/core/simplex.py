@@ -86,27 +86,44 @@ def must_leave(vertex: Vertex, duals: Array, slack: Array) -> Array:
     return jnp.where(pinned.any(), pinned, violations(vertex, duals) > slack)
 
 
+class _Bracket(NamedTuple):
+    short: Array  # the first crossing that may be the minimum
+    long: Array  # the last
+    guess: Array
+    closed: Array
+
+
 def _line_minimum(crossings: Array, masses: Array, needed: Array) -> Array:
     """The first crossing by which the masses add up to `needed`, or infinity.
 
-    Probes extrapolate until one passes it, then bisect: no sort, and one probe for a short step.
+    Probes extrapolate until one passes it, then bisect, so no sort is needed.
     """
 
-    def probe(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        short, long, guess, _ = state
-        following = jnp.where(crossings > short, crossings, jnp.inf).min()
-        trial = jnp.maximum(following, guess)
-        mass = jnp.where(crossings <= trial, masses, 0).sum()
-        enough = (mass >= needed) | jnp.isinf(following)
-        short, long = jnp.where(enough, short, trial), jnp.where(enough, trial, long)
+    def probe(bracket: _Bracket) -> _Bracket:
+        short, long, guess, _ = bracket
+        trial = jnp.maximum(short, guess)
+        passed = crossings <= trial
+        # One pass for three answers: the mass, and the crossings on either side of the trial.
+        mass, before, after = lax.reduce(
+            (
+                jnp.where(passed, masses, 0),
+                jnp.where(passed, crossings, 0),
+                jnp.where(passed, jnp.inf, crossings),
+            ),
+            (zero, zero, zero + jnp.inf),
+            lambda a, b: (a[0] + b[0], jnp.maximum(a[1], b[1]), jnp.minimum(a[2], b[2])),
+            (0, 1),
+        )
+        enough = (mass >= needed) & (mass > 0)
+        short, long = jnp.where(enough, short, after), jnp.where(enough, before, long)
         ahead = trial * jnp.minimum(needed / mass, 1e3)
-        middle = jnp.sqrt(jnp.maximum(short, following)) * jnp.sqrt(long)
-        guess = jnp.where(jnp.isinf(long), ahead, jnp.where(middle < 0.999999 * long, middle, 0))
-        return short, long, guess, (enough & (trial == following)) | jnp.isnan(trial + needed)
+        middle = jnp.sqrt(short) * jnp.sqrt(long)
+        guess = jnp.where(jnp.isinf(long), ahead, jnp.where(middle < long, middle, 0))
+        return _Bracket(short, long, guess, ~(short < long) | jnp.isnan(guess))
 
     zero = jnp.zeros_like(needed)
-    first: tuple[Array, ...] = (zero - 1, zero + jnp.inf, zero, jnp.array(False))
-    return lax.while_loop(lambda state: ~state[-1], probe, first)[1]
+    first = _Bracket(crossings.min(), zero + jnp.inf, zero, jnp.array(False))
+    return lax.while_loop(lambda bracket: ~bracket.closed, probe, first).long
 
 
 def _pivot(walk: Walk, data: tuple[Pairs, Array]) -> Walk:

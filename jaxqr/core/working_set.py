@@ -12,12 +12,13 @@ from jaxqr.core.rows import compress, spread_rows
 from jaxqr.core.simplex import PINNED, Pairs, Vertex, Walk, descend, must_leave, off_zero, rounding
 
 _MOST_ROUNDS = 5
+_FEW_ROWS = 2048
 
 
-def working_rows(n: int, p: int) -> int | None:
+def working_rows(n: int, p: int, levels: int) -> int | None:
     """How many rows a level keeps in play; None where it may as well keep all."""
-    size = max(128, 2 * round((n * (p + 1)) ** 0.5), 8 * p)
-    return size if n > 4 * size else None
+    size = max(12, round(2.5 * (n * (p + 1) / levels) ** 0.5), 8 * p // levels)
+    return size if n > 4 * size and n * levels > 1500 else None
 
 
 def residuals_at(vertex: Vertex, pairs: Pairs, y: Array) -> Array:
@@ -28,21 +29,25 @@ def residuals_at(vertex: Vertex, pairs: Pairs, y: Array) -> Array:
 
 
 def _nearest(distances: Array, size: int) -> tuple[Array, Array]:
-    """Roughly the nearest 0.7 × `size` rows, by a cut-off that a subsample gives."""
+    """The nearest `size` rows. Of many, about 0.7 × `size`, by a cut-off from a subsample."""
     n = distances.shape[0]
+    if n <= _FEW_ROWS or size < 64:
+        rows = lax.top_k(-distances.astype(jnp.float32), size)[1]
+        return rows, jnp.isfinite(distances[rows])
     sample = distances[spread_rows(n, 64 * n // size)]
     cutoff = -lax.top_k(-sample.astype(jnp.float32), 45)[0][-1]
     return compress((distances <= cutoff.astype(sample.dtype)) & jnp.isfinite(distances), size)
 
 
-def descend_nearby(walk: Walk, pairs: Pairs, y: Array, size: int) -> Walk:
+def descend_nearby(walk: Walk, pairs: Pairs, y: Array, scale: Array, size: int) -> Walk:
     """Rounds of pivots on `size` rows a level. The result is `done` if optimal for all pairs."""
     # A row with leverage moves further when the fit does, so it counts as nearer.
     leverage = 1 + pairs.X**2 @ (1 / jnp.mean(pairs.X**2, axis=0))
-    closeness = lax.rsqrt(leverage)[None, :]
+    closeness = lax.rsqrt(leverage)[None, :] / scale
 
+    # On few rows, pivoting among all of them is cheaper than another round.
     def unfinished(state: tuple[Walk, Array, Array]) -> Array:
-        return ~state[0].done & (state[2] < _MOST_ROUNDS)
+        return ~state[0].done & (state[2] < (1 if y.shape[1] <= _FEW_ROWS else _MOST_ROUNDS))
 
     def next_round(state: tuple[Walk, Array, Array]) -> tuple[Walk, Array, Array]:
         walk, gradient, rounds = state
