@@ -46,6 +46,9 @@ def run(arguments: list[str] | None = None) -> None:
     except (JaxqrError, OSError) as error:
         print(f"error: {for_terminal(str(error))}", file=sys.stderr)
         sys.exit(1)
+    except MemoryError:
+        print("error: the memory ran out; use fewer rows, columns or levels", file=sys.stderr)
+        sys.exit(1)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Which cells are numbers, missing values or a factor's levels. What is unclear is refused."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -20,6 +21,11 @@ _DRESSED_NUMBER = r"\W*\d.*|.*\d[.,]\d.*|[A-Z]{3} \d+"
 def literal(text: str) -> str:
     """`text` as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def tidied(cell: str) -> str:
+    """Cells that differ only in their kind of space or accent would pass for two levels."""
+    return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
 def _missing(dialect: Dialect) -> list[str]:

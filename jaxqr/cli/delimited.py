@@ -88,9 +88,10 @@ class _Table:
             f"auto_detect = false, columns = {{{types}}})"
         )
         header = database.execute(f"FROM {self.source} LIMIT 1").fetchall()[0]
-        self.names = [(name or "").strip() for name in header]
+        self.names = [cells.tidied(name or "") for name in header]
 
     def column(self, name: str) -> str:
+        name = cells.tidied(name)
         if self.names.count(name) > 1:
             raise JaxqrError(f"the file has several columns named {name!r}; rename all but one")
         if name not in self.names:
@@ -122,7 +123,10 @@ def _typed(table: _Table, choose: Choose, dialect: Dialect, empty: list[int]) ->
 
     def text_of(name: str) -> pd.Series:
         (text,) = table.fetch(f"coalesce({columns[name]}, '')")
-        return pd.Series(text, rows, object, name).str.strip()
+        codes, distinct = pd.factorize(text)
+        return pd.Series(
+            np.array(list(map(cells.tidied, distinct)), object)[codes], rows, object, name
+        )
 
     frame: dict[str, Any] = {}
     for name, numbers in zip(columns, parsed, strict=True):

@@ -156,6 +156,11 @@ def test_cells_keep_their_meaning(read, cells, formula, dialect, expected):
     assert [None if pd.isna(cell) else cell for cell in found] == expected
 
 
+def test_levels_and_names_that_look_alike_are_alike(read):
+    frame = read("y,a\u00a0b\n1,St Léon\n2,St\u00a0Le\u0301on \n", "y ~ `a b`")
+    assert frame["a b"].tolist() == ["St Léon"] * 2
+
+
 def test_asks_whether_na_among_codes_is_one_of_them(read):
     with pytest.raises(jaxqr.JaxqrError, match="'x' holds NA in row 3, among codes such as EU"):
         read("y,x\n1,EU\n2,NA\n")
