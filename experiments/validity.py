@@ -151,7 +151,7 @@ def reach(runner, options):
         ]  # fmt: skip
 
     header = ["errors", "n", "draws out of reach", "coverage", "coverage where over 10% are"]
-    rows = (row(law, n) for n, law in product((15, 25), ("normal", "t3", "lognormal")))
+    rows = (row(law, n) for n, law in product((12, 15), ("normal", "t3", "lognormal")))
     show("Bootstrap draws with no solution: cqr, θ known", header, rows)
 
 

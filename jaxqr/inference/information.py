@@ -89,7 +89,9 @@ def calibrate_draw(
 ) -> Calibration:
     """`calibrate` for one bootstrap draw, whose `weights` are base weights times counts.
 
-    Every outside estimate is drawn afresh, so that its noise reaches the intervals.
+    Every outside estimate is drawn afresh, so that its noise reaches the intervals. A draw that
+    cannot reach the moments fails and is left out: the draws that barely reach them lean on few
+    rows and are spread widely enough to keep the coverage (docs/coverage.md).
     """
     theta = jnp.asarray(information.theta)
     if information.free:

@@ -162,6 +162,23 @@ def test_equal_sources_do_not_make_jit_compile_again():
     assert structure(0.0) == structure(0.1)
 
 
+def test_g_is_taken_as_it_was_at_the_time_of_the_fit():
+    def g(columns, theta):
+        return columns["x"] - scalar - jnp.sum(vector)
+
+    found = []
+    for scalar, vector in [(0.1, np.zeros(2)), (0.1 + 1e-13, np.zeros(2)), (0.1, np.ones(2))]:
+        found.append((resolve(Moments(g, []), DATA, ONES).information, scalar + vector.sum()))
+    assert len({information.moments for information, _ in found}) == 3
+    for information, target in found:
+        assert_allclose(information.moments(information.data, np.zeros(0))[:, 0], DATA.x - target)
+
+
+def test_resolved_moments_survive_pickling():
+    information = resolve(Moments(first_two, [0.0]), DATA, ONES).information
+    assert pickle.loads(pickle.dumps(information)).moments == information.moments
+
+
 def test_columns_are_found_before_any_row_is_read():
     aux = [
         Moments(first_two, [0.0]),

@@ -1,8 +1,8 @@
 """Moment conditions of the user's own."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.extend.core import jaxpr_as_fun
 
 from jaxqr.errors import JaxqrError
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_column, finite_numbers
@@ -73,16 +74,18 @@ class Moments(Source):
             self.g(recorder, theta)
             asked.update(recorder)
 
-        with jax.enable_x64(True):
-            self._traced(probe, np.zeros(7), self.theta)
+        with jax.enable_x64(True), self._calling():
+            jax.eval_shape(probe, np.zeros(7), self.theta)
         if not asked:
             raise JaxqrError(f"{self.label} reads no column by name; list them in columns=")
         return list(asked)
 
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
         data = {name: finite_column(frame, name) for name in self.columns(list(frame))}
-        moments, theta = _Reshaped(self.g, self.theta.shape), self.theta.ravel()
-        shape = self._traced(moments, data, theta).shape
+        theta = self.theta.ravel()
+        with self._calling():
+            shape = jax.eval_shape(partial(_as_matrix, self.g, self.theta.shape), data, theta).shape
+            moments = _Frozen(self.g, self.theta.shape, list(data))
         if len(shape) != 2 or shape[0] != len(frame) or shape[1] == 0:
             raise JaxqrError(
                 f"{self.label} returns shape {shape} for {len(frame)} rows; it must return "
@@ -94,7 +97,7 @@ class Moments(Source):
                 f"{self.label} has r = {shape[1]} moments for d = {theta.size} parameters; "
                 f"an estimated θ needs 1 ≤ d ≤ r, so add moments or fix parameters"
             )
-        self._check_rows(*map(np.asarray, _whole_and_part(moments, data, theta)), frame.index)
+        self._check_rows(moments, data, frame.index)
         return Conditions(
             moments,
             data,
@@ -106,9 +109,10 @@ class Moments(Source):
             self.unknown,
         )
 
-    def _traced(self, function: Callable, *arguments: Any) -> Any:
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
         try:
-            return jax.eval_shape(function, *arguments)
+            yield
         except Exception as error:  # g is the user's code
             raise JaxqrError(
                 f"{self.label}(columns, theta) failed with {type(error).__name__}: "
@@ -116,15 +120,13 @@ class Moments(Source):
                 f"its data from `columns`"
             ) from error
 
-    def _check_rows(self, whole: np.ndarray, part: np.ndarray, labels: pd.Index) -> None:
-        if not np.isfinite(whole).all():
-            row, moment = np.argwhere(~np.isfinite(whole))[0]
+    def _check_rows(self, moments: "_Frozen", data: dict, labels: pd.Index) -> None:
+        bad_rows, across = jax.device_get(_faults(moments, data, self.theta.ravel()))
+        if (failed := bad_rows >= 0).any():
             raise JaxqrError(
-                f"moment {moment} of {self.label} is not finite in row {labels[row]}; "
-                f"correct the function, θ or the row"
+                f"moment {failed.argmax()} of {self.label} is not finite in row "
+                f"{labels[bad_rows[failed.argmax()]]}; correct the function, θ or the row"
             )
-        # Resampling and padding would silently change a g that looks across rows.
-        across = ~(np.abs(part - whole[1::2]) <= 1e-6 * np.abs(whole).max(axis=0)).all(axis=0)
         if across.any():
             raise JaxqrError(
                 f"moment {across.argmax()} of {self.label} depends on other rows, as a mean or a "
@@ -140,23 +142,51 @@ class Moments(Source):
         return slopes
 
 
-@dataclass(frozen=True)
-class _Reshaped:
-    """g on a flat θ, returning a matrix. Equal for equal g, so that jit reuses its work."""
+def _as_matrix(g: Callable, shape: tuple[int, ...], data: dict, theta: Array) -> Array:
+    values = jnp.asarray(g(dict(data), theta.reshape(shape)), theta.dtype)
+    return values[:, None] if values.ndim == 1 else values
 
-    g: Callable
-    shape: tuple[int, ...]
+
+class _Frozen:
+    """g as it is now, on a flat θ, applied row by row.
+
+    g may read variables that change, such as a loop's. Were it called again later, lazy standard
+    errors would see new values, and were it compared by identity, jit would reuse old ones.
+    """
+
+    def __init__(self, g: Callable, shape: tuple[int, ...], names: list[str]) -> None:
+        self.arguments, self.whole = (g, shape, names), partial(_as_matrix, g, shape)
+        with jax.enable_x64(True):
+            row = {name: np.zeros(1) for name in names}
+            self.jaxpr = jax.make_jaxpr(self.whole)(row, np.zeros(shape).ravel())
+        constants = [np.asarray(constant).tobytes() for constant in self.jaxpr.consts]
+        self.key = (id(g), *names, str(self.jaxpr), *constants)
 
     def __call__(self, data: dict[str, Array], theta: Array) -> Array:
-        values = jnp.asarray(self.g(dict(data), theta.reshape(self.shape)), theta.dtype)
-        return values[:, None] if values.ndim == 1 else values
+        def one_row(row: dict[str, Array]) -> Array:
+            return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(row), theta)[0].ravel()
+
+        return jax.vmap(one_row)({name: column[:, None] for name, column in data.items()})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Frozen) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return _Frozen, self.arguments
 
 
 @partial(jax.jit, static_argnums=0)
-def _whole_and_part(moments: _Reshaped, data: dict, theta: Array) -> tuple[Array, Array]:
-    return moments(data, theta), moments({name: data[name][1::2] for name in data}, theta)
+def _faults(moments: _Frozen, data: dict, theta: Array) -> tuple[Array, Array]:
+    """For each moment: its first row that is not finite, or −1; and whether rows affect others."""
+    whole = moments.whole(data, theta)
+    finite = jnp.isfinite(whole)
+    same = jnp.abs(moments(data, theta) - whole).max(axis=0) <= 1e-6 * jnp.abs(whole).max(axis=0)
+    return jnp.where(finite.all(axis=0), -1, finite.argmin(axis=0)), ~same
 
 
 @partial(jax.jit, static_argnums=0)
-def _slopes(moments: _Reshaped, data: dict, theta: Array, shares: Array) -> Array:
+def _slopes(moments: _Frozen, data: dict, theta: Array, shares: Array) -> Array:
     return jax.jacfwd(lambda theta: shares @ moments(data, theta))(theta)
