@@ -86,10 +86,10 @@ class QuantileRegressor(_Linear):
         if np.ndim(self.tau):
             raise JaxqrError(f"tau is {self.tau!r}; give one level, and an estimator for each")
         intercept = bool(self.fit_intercept)
-        options = {"tau": self.tau, "bandwidth": self.bandwidth, "kernel": self.kernel}
-        fit = self._solve(
-            X, y, sample_weight, intercept, partial(rq, intercept=intercept, **options)
+        fitter = partial(
+            rq, tau=self.tau, bandwidth=self.bandwidth, kernel=self.kernel, intercept=intercept
         )
+        fit = self._solve(X, y, sample_weight, intercept, fitter)
         self.intercept_ = float(fit.intercepts.iloc[0])
         return self
 
@@ -122,8 +122,8 @@ class CompositeQuantileRegressor(_Linear):
         self.kernel = kernel
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        options = {"levels": self.levels, "bandwidth": self.bandwidth, "kernel": self.kernel}
-        fit = self._solve(X, y, sample_weight, True, partial(cqr, **options))
+        fitter = partial(cqr, levels=self.levels, bandwidth=self.bandwidth, kernel=self.kernel)
+        fit = self._solve(X, y, sample_weight, True, fitter)
         self.levels_, self.intercepts_ = fit.taus, fit.intercepts.to_numpy(copy=True)
         self.intercept_ = float(self.intercepts_.mean())
         return self

@@ -134,9 +134,9 @@ def fit_model(
     status = first_failure(
         (~(valid & jnp.isfinite(loss)), Status.NOT_FINITE), (converged == 0, Status.OUT_OF_STEPS)
     )
-    found = void_unless(status == Status.OK, root)
-    last = lax.stop_gradient(root)
-    return ModelFit(*found, objective.loss(*found), status, steps.astype(jnp.int32), last)
+    params, intercepts = void_unless(status == Status.OK, root)
+    loss, last = objective.loss(params, intercepts), lax.stop_gradient(root)
+    return ModelFit(params, intercepts, loss, status, steps.astype(jnp.int32), last)
 
 
 def _descend(

@@ -54,6 +54,6 @@ def _numbers(values: Any, name: str) -> np.ndarray:
         array = np.ma.asarray(values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its type is {array.dtype}")
-        return array.astype(np.float64, copy=False).filled(np.nan)
+        return np.ma.filled(array.astype(np.float64, copy=False), np.nan)
     except (TypeError, ValueError) as error:
         raise JaxqrError(f"{name} must hold real numbers only ({error})") from None
