@@ -33,7 +33,14 @@ def classical_covariance(problem: Problem, coefficients: np.ndarray, method: str
         densities = (estimator(problem, *level) for level in zip(taus, fitted, strict=True))
 
     meat = triangular_factor(problem.X, problem.intercept, problem.weights)
-    roots = np.hstack([_root(problem, meat, density) for density in densities])
+    blocks = []
+    for density, line in zip(densities, fitted, strict=True):
+        root = _root(problem, meat, density)
+        if np.isnan(root).any() and _only_rare_rows_lack(problem, density, line):
+            typical = np.median((density * problem.weights)[density > 0]) / problem.weights
+            root = _root(problem, meat, np.where(density > 0, density, typical))
+        blocks.append(root)
+    roots = np.hstack(blocks)
     bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
     return (roots.T @ roots) * np.kron(bridge, np.ones_like(meat))
 
@@ -89,6 +96,16 @@ def _from_order_statistics(problem: Problem, tau: float, line: tuple) -> np.ndar
     ]
     flat = not sparsity * ranks[-1, 0] > 1e-6 * np.abs(nearest).max()
     return np.full(rows, 0 if flat else 1 / sparsity)
+
+
+def _only_rare_rows_lack(problem: Problem, density: np.ndarray, line: tuple) -> bool:
+    """Whether the rows without a density may borrow the others'.
+
+    The fits at τ ± h often pass through the same row of a rare factor level. That says nothing
+    against the other coefficients, though quantreg stops there. Ties are another matter.
+    """
+    tied = on_the_line(problem, *line).sum() > len(line[1]) + problem.intercept + 2
+    return bool(np.mean(density == 0) <= 0.1 and not tied)
 
 
 def _root(problem: Problem, meat: np.ndarray, density: np.ndarray) -> np.ndarray:

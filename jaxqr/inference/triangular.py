@@ -28,7 +28,7 @@ def triangular_factor(
         block = np.column_stack([*first, X[rows], *([] if y is None else [y[rows]])])
         if scale is not None:
             block *= scale[rows, None]
-        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+        factor[:] = np.linalg.qr(np.vstack([factor, block]), mode="r")
     return factor
 
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 _FEW_TAIL_ROWS = 5
 _FEW_CLUSTERS = 20
+_FEW_LEVEL_ROWS = 10
 
 
 def notes_on(fit: "Fit") -> list[str]:
@@ -44,9 +45,23 @@ def _rough_errors(fit: "Fit") -> list[str]:
             f"Fewer than {_FEW_TAIL_ROWS} rows lie beyond {_levels(taus[thin])}, so the "
             f"standard errors there are rough."
         )
+    if rare := _rare_columns(fit):
+        notes.append(
+            f"Fewer than {_FEW_LEVEL_ROWS} rows inform {', '.join(rare[:6])}"
+            f"{' and others' * (len(rare) > 6)}. Standard errors of so rare a level can be far "
+            f"too small; merge it with another."
+        )
     if problem.clusters is not None and fit.df_resid + 1 < _FEW_CLUSTERS:
         notes.append(f"With only {fit.df_resid + 1} clusters, standard errors may be too small.")
     return notes
+
+
+def _rare_columns(fit: "Fit") -> list[str]:
+    """Columns that are zero in almost every row, or one."""
+    X = fit.problem.X
+    others = np.minimum(*(np.sum(np.not_equal(X, value), axis=0) for value in (0, 1)))
+    rare = (others > 0) & (others < min(_FEW_LEVEL_ROWS, fit.nobs / 4))
+    return [fit.sample.design.terms[j] for j in np.flatnonzero(rare)]
 
 
 def _levels(taus: np.ndarray) -> str:

@@ -340,6 +340,15 @@ def test_a_rare_level_loses_no_draws(model):
     assert "rare column" in repr(draws)
 
 
+def test_a_level_of_one_row_leaves_the_default_errors_standing():
+    data = DATA.assign(town=np.where(DATA.index == 0, "rare", "common"))
+    fit = rq("y ~ a + town", data)
+    # That row's own noise is all the coefficient has, so its error is about the residuals' spread.
+    assert 0.5 < fit.bse.loc["town[T.rare]", 0.5] / fit.resid[0.5].std() < 2
+    assert_allclose(fit.bse.loc["a"], rq("y ~ a", data[1:]).bse.loc["a"], rtol=0.1)
+    assert any("rows inform town[T.rare]" in note for note in fit.notes)
+
+
 @pytest.mark.parametrize("term", ["town", "C(town, contr.sum)"])
 def test_an_unseen_level_is_named(model, term):
     with pytest.raises(JaxqrError, match="column 'town' has the level 'east'"):

@@ -1,0 +1,28 @@
+"""docs/api.md names every public function, with its arguments as they are."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import jaxqr
+from jaxqr.models.fit import Fit
+
+PAGE = " ".join((Path(__file__).parents[1] / "docs/api.md").read_text("utf-8").split())
+PUBLIC = [
+    *((module, name) for module in (jaxqr, jaxqr.core, jaxqr.study) for name in module.__all__),
+    *((Fit, name) for name in vars(Fit) if not name.startswith("_") and name != "uncertainty"),
+    (jaxqr.sklearn, "QuantileRegressor"),
+    (jaxqr.sklearn, "CompositeQuantileRegressor"),
+]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), PUBLIC, ids=lambda part: getattr(part, "__name__", part)
+)
+def test_the_page_is_current(owner, name):
+    assert re.search(rf"[`.]{name}[`(]", PAGE)
+    if calls := re.findall(rf"(?:`|jaxqr\.){name}\(([^)]+)\)", PAGE):
+        arguments = [a for a in inspect.signature(getattr(owner, name)).parameters if a != "self"]
+        assert arguments in [re.findall(r"(?:^|, )\**(\w+)", call) for call in calls]
