@@ -81,7 +81,7 @@ def draw(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     shown = [row for row in rows if row.best_rival] or [r for r in rows if r.ours and r.ours.counts]
-    figure = Figure(figsize=(9.5, 1.4 + 0.32 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(11, 1.4 + 0.32 * len(shown)), layout="constrained")
     axes = figure.subplots()
     marks = {
         "jaxqr": {"marker": "o", "color": "#0072b2", "zorder": 3},

@@ -77,22 +77,22 @@ def as_labels(text: pd.Series, numbers: np.ma.MaskedArray, dialect: Dialect) -> 
 def as_words(text: pd.Series, unread: np.ndarray, dialect: Dialect) -> pd.Series:
     """A column in which the `unread` cells are no numbers: true or false, a factor, or an error."""
     levels = _levels(text, dialect)
-    truth = levels.dropna().str.lower().map({"true": 1.0, "false": 0.0})
-    if truth.notna().all():
-        return truth.reindex(text.index)
-    refuse_numbers(levels.dropna(), text[unread])
+    if levels.dtype != "boolean":
+        refuse_numbers(levels.dropna(), text[unread])
     return levels
 
 
 def _levels(text: pd.Series, dialect: Dialect) -> pd.Series:
     levels = text.mask(text.isin(_missing(dialect)))
-    if dialect.missing is None and text.eq("NA").any():
-        others = levels.dropna().unique()
-        if len(others) and all(re.fullmatch("[A-Z]{2,5}", level) for level in others):
-            raise JaxqrError(
-                f"column {text.name!r} holds NA in row {text.eq('NA').idxmax()}, among codes such "
-                f"as {others[0]}; give --missing NA if it means missing, or --missing '' if not"
-            )
+    others = levels.dropna().unique()
+    if len(others) and all(level.lower() in ("true", "false") for level in others):
+        return levels.map({level: level.lower() == "true" for level in others}).astype("boolean")
+    codes = len(others) and all(re.fullmatch("[A-Z]{2,5}", level) for level in others)
+    if codes and dialect.missing is None and text.eq("NA").any():
+        raise JaxqrError(
+            f"column {text.name!r} holds NA in row {text.eq('NA').idxmax()}, among codes such as "
+            f"{others[0]}; give --missing NA if it means missing, or --missing '' if not"
+        )
     return levels
 
 

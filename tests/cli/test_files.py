@@ -143,7 +143,8 @@ def test_an_option_does_not_force_a_cell_that_contradicts_it(read, cell, dialect
         ("north NA None", "y ~ x", {}, ["north", None, "None"]),
         ("EU NA", "y ~ x", {"missing": [""]}, ["EU", "NA"]),
         ("EU NA", "y ~ x", {"missing": ["NA"]}, ["EU", None]),
-        ("TRUE false NA", "y ~ x", {}, [1, 0, None]),
+        ("TRUE false NA", "y ~ x", {}, [True, False, None]),
+        ("TRUE false true", "y ~ C(x)", {}, [True, False, True]),
         ("−1.5 -999.0 1E3", "y ~ x", {"missing": ["-999"]}, [-1.5, None, 1000]),
         ("10 2 NA", "y ~ C(x)", {}, [10, 2, None]),
         ("1 2 3+", "y ~ C(x)", {}, ["1", "2", "3+"]),
@@ -189,6 +190,20 @@ def test_binary_formats(fit, tmp_path, suffix, writer):
     assert re.search("column 'income' holds 'abc' in row [12],", fit(path).error)
     path.write_text(CLEAN)
     assert f"as a .{suffix} file" in fit(path).error
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Int64", "category"])
+def test_parquet_types_give_the_fit_of_float64(fit, tmp_path, dtype):
+    rounded = ENGEL.round()
+    stored = rounded.astype({"foodexp": dtype}).sample(frac=1, random_state=0)
+    stored.set_index("income").to_parquet(tmp_path / "a.parquet")
+    np.testing.assert_allclose(
+        fit(tmp_path / "a.parquet").table["estimate"], fit(rounded).table["estimate"]
+    )
+
+
+def test_a_single_column(read):
+    assert read("y\n1\n\n2.5\n", "y ~ 1")["y"].dropna().to_dict() == {2: 1, 4: 2.5}
 
 
 def test_a_workbook_with_a_title_and_two_sheets(fit, tmp_path):
