@@ -6,9 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxqr.study import replicate, theory
+from jaxqr.study import limits, replicate, theory
 from jaxqr.study.config import Config, find, read
 from jaxqr.study.results import Layout, Outcome, Results
 from jaxqr.study.runner import Program, Study, run_study
@@ -19,7 +20,8 @@ REVISION = 1
 
 # Cells share a program, padded to its largest, unless that is over four times their size.
 MOST_PADDING = 4
-FEW_ROWS = 32
+# Below these sizes, padding costs less than compiling again. Outside rows are only drawn.
+FEW_ROWS, FEW_OUTSIDE_ROWS = 32, 2500
 
 
 def run(
@@ -70,7 +72,8 @@ def plan(config: Config) -> Study:
         else None,
     )
 
-    padded_n, padded_N = _padded_sizes(design.n), _padded_sizes(outside_sizes)
+    padded_n = _padded_sizes(design.n, FEW_ROWS)
+    padded_N = _padded_sizes(outside_sizes, FEW_OUTSIDE_ROWS)
     groups: dict[replicate.Shape, list[int]] = {}
     for place, cell in enumerate(cells):
         groups.setdefault(replicate.Shape(padded_n[cell.n], padded_N[cell.N]), []).append(place)
@@ -83,6 +86,8 @@ def plan(config: Config) -> Study:
         )
         for shape, members in groups.items()
     ]
+    if jax.default_backend() == "cpu":
+        limits.check_host_memory(max(each.memory for each in programs), jax.local_device_count())
     settings = config.model_dump(exclude={"replicates"}, exclude_none=True)
     return Study(settings | {"revision": REVISION}, layout, programs)
 
@@ -99,10 +104,10 @@ class _Replicator:
         return replicate.replicate(self.config, self.shape, *arguments)
 
 
-def _padded_sizes(sizes: list[int]) -> dict[int, int]:
+def _padded_sizes(sizes: list[int], few: int) -> dict[int, int]:
     padded, largest = {}, max(sizes)
     for size in sorted(sizes, reverse=True):
-        if largest > MOST_PADDING * max(size, FEW_ROWS):
+        if largest > MOST_PADDING * max(size, few):
             largest = size
         padded[size] = largest
     return padded

@@ -40,10 +40,11 @@ def simulate(
     """Apply each estimator to `replicates` data sets from `design`, in every cell of `grid`.
 
     `design(key, **cell)` returns a data set, and `estimator(key, data)` its estimates or an
-    `Outcome`. `truth` holds the values estimated: a list, a dict by term, or a function of the
-    cell's keywords that returns either. The functions run in float64, under `jit` and `vmap`;
-    with `jit=False` they run one replicate at a time and may be any Python code. With `out`, work
-    is saved in that folder and resumed from it.
+    `Outcome`. `truth` holds the values estimated: a list, a dict by term, a dict of those by
+    estimator, or a function of the cell's keywords that returns any of them.
+
+    The functions run in float64, under `jit` and `vmap`; with `jit=False` they run one replicate
+    at a time and may be any Python code. With `out`, work is saved there and resumed from there.
     """
     limits.check_whole("replicates", replicates, 1)
     limits.check_whole("seed", seed, 0)
@@ -55,14 +56,13 @@ def simulate(
     if baseline not in (None, *names):
         raise JaxqrError(f"baseline is {baseline!r}; it must be one of {names}")
     cells = _cells(grid or {})
-    terms, values = zip(*(_truth(truth, cell) for cell in cells), strict=True)
-    if any(each != terms[0] for each in terms):
-        raise JaxqrError("truth must name the same terms in every cell")
-    limits.check_results(len(cells), replicates, len(names), len(names), len(terms[0]))
+    truths = [_truths(truth(**cell) if callable(truth) else truth, names) for cell in cells]
+    terms = list(truths[0][0])
+    if any(list(each) != terms for in_cell in truths for each in in_cell):
+        raise JaxqrError("truth must name the same terms for every cell and estimator")
+    limits.check_results(len(cells), replicates, len(names), len(names), len(terms))
 
-    functions = [
-        UserFunctions(partial(design, **cell), estimators, len(terms[0])) for cell in cells
-    ]
+    functions = [UserFunctions(partial(design, **cell), estimators, len(terms)) for cell in cells]
     with jax.enable_x64(True):
         survey = (trace if jit else try_out)(functions, int(seed))
     programs = [
@@ -72,9 +72,9 @@ def simulate(
     layout = Layout(
         cells=cells,
         estimators=names,
-        terms=terms[0],
+        terms=terms,
         intervals=[["interval"] * (name in survey.bounded) for name in estimators],
-        truth=[[value] * len(names) for value in values],
+        truth=[[list(each.values()) for each in in_cell] for in_cell in truths],
         baseline=baseline,
     )
     settings = {"seed": int(seed), **layout._asdict(), "code": survey.fingerprint}
@@ -131,8 +131,12 @@ def _is_label(value: Any) -> bool:
     return isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))
 
 
-def _truth(truth: Any, cell: dict[str, Any]) -> tuple[list[str], list[float]]:
-    truth = truth(**cell) if callable(truth) else truth
+def _truths(truth: Any, estimators: list[str]) -> list[dict[str, float]]:
+    own = isinstance(truth, Mapping) and set(truth) == set(estimators)
+    return [_by_term(truth[name] if own else truth) for name in estimators]
+
+
+def _by_term(truth: Any) -> dict[str, float]:
     named = isinstance(truth, Mapping)
     values = np.ravel(list(truth.values()) if named else truth)
     if not (values.size and values.dtype.kind in "iuf" and np.isfinite(values).all()):
@@ -140,4 +144,4 @@ def _truth(truth: Any, cell: dict[str, Any]) -> tuple[list[str], list[float]]:
     terms = list(map(str, truth)) if named else [f"x{i + 1}" for i in range(values.size)]
     if len(terms) != values.size:
         raise JaxqrError("truth must hold one number for each of its names")
-    return terms, values.astype(float).tolist()
+    return dict(zip(terms, values.astype(float).tolist(), strict=True))

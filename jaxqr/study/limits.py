@@ -1,5 +1,6 @@
 """How large a study may be. Anything larger is refused before its memory is taken."""
 
+import os
 from numbers import Integral
 
 from jaxqr.errors import JaxqrError
@@ -18,6 +19,19 @@ RESULT_NUMBERS = 100_000_000  # kept for the whole study
 def check(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise JaxqrError(f"{what} is {size:,}, past the limit of {limit:,}; make the study smaller")
+
+
+def check_host_memory(replicate_bytes: int, devices: int) -> None:
+    """Each host device holds a replicate of its own. Half the memory is left for temporaries."""
+    if not hasattr(os, "sysconf"):  # Windows
+        return
+    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    if replicate_bytes * devices > limit:
+        raise JaxqrError(
+            f"{devices} host devices would each hold {replicate_bytes / 2**30:.1f} GiB, past the "
+            f"limit of {limit / 2**30:.1f} GiB in all on this machine; lower n or N, or set "
+            "JAX_NUM_CPU_DEVICES lower"
+        )
 
 
 def check_whole(name: str, value: object, least: int) -> None:

@@ -60,12 +60,13 @@ def _csv_value(value: Any) -> Any:
 
 
 def _shown(rows: list[Row]) -> list[str]:
+    def tells(name: str) -> bool:
+        if name in _RARE:
+            return any(row[name] for row in rows)
+        return not name.endswith("_eff_theory") or not all(math.isnan(row[name]) for row in rows)
+
     errors = {f"{name}_se" for name in rows[0]}
-    return [
-        name
-        for name in rows[0]
-        if name not in errors and (name not in _RARE or any(row[name] for row in rows))
-    ]
+    return [name for name in rows[0] if name not in errors and tells(name)]
 
 
 def _sides(rows: list[Row]) -> str:

@@ -77,6 +77,17 @@ def test_a_folder_resumes_with_the_same_functions_and_refuses_edited_ones(tmp_pa
         run(weights)
 
 
+def test_truth_may_differ_by_cell_and_estimator():
+    def truth(n):
+        return {"sum": {"mu": 3 * n}, "first": {"mu": 3}}
+
+    estimators = {"first": lambda key, data: data[0], "sum": lambda key, data: data.sum()}
+    results = study.simulate(
+        normals, estimators, truth, grid={"n": [4, 10]}, replicates=1, jit=False
+    )
+    assert list(results.tidy().truth) == [3, 12, 3, 30]
+
+
 def refuse(key, data):
     raise JaxqrError("no such column")
 
