@@ -4,8 +4,8 @@ With z a row of the design times its weight and f the errors' density there, lev
 
     Cov = (min(τ_k, τ_l) − τ_k τ_l) H_k⁻¹ J H_l⁻¹,   J = Σ z z',   H_k = Σ f_k z z'
 
-(Koenker 2005, Quantile Regression, sections 3.2 to 3.4). The methods differ in how they estimate
-f. Where quantreg compares with an absolute epsilon, the tolerance here follows the data's units.
+The methods differ in how they estimate f. Where quantreg compares with an absolute epsilon, the
+tolerance here follows the data's units.
 """
 
 from dataclasses import replace

@@ -14,7 +14,7 @@ from jaxqr.inference.residuals import pseudo_r_squared
 from jaxqr.inference.wald import WaldTest
 from jaxqr.models import arguments, hypotheses, prediction
 from jaxqr.models.layout import Layout
-from jaxqr.models.limits import check_size
+from jaxqr.models.limits import SANDWICH_COPIES, check_size
 from jaxqr.models.notes import notes_on
 from jaxqr.models.report import Summary
 from jaxqr.models.resampling import SCHEMES, Bootstrap
@@ -208,6 +208,8 @@ class Fit:
             return None
         from jaxqr.models.diagnostics import diagnose
 
+        columns = SANDWICH_COPIES * len(self.estimate.coefficients)
+        check_size(self.nobs, columns, "the diagnostics", "fit fewer levels at a time")
         return diagnose(self._intact, self.estimate, self.sample.design.terms)
 
     # Derivatives

@@ -115,6 +115,12 @@ class FormulaPlan:
             both: Any = materializer.get_model_matrix(
                 self.parsed, output="numpy", na_action="raise"
             )
+        for term, positions in both.rhs.model_spec.term_indices.items():
+            if not positions:  # Formulaic would leave the term out without a word
+                raise JaxqrError(
+                    f"the term {str(term)!r} is constant: its factor has one level in the rows "
+                    f"that are used; drop it"
+                )
         names = list(both.rhs.model_spec.column_names)
         intercept = any(term.degree == 0 for term in self.parsed.rhs)
         inputs, outputs = (

@@ -49,10 +49,9 @@ def select(data: Any, names: Iterable[str]) -> pd.DataFrame:
         if available.count(name) > 1:
             raise JaxqrError(f"the data have several columns named {name!r}; rename all but one")
     if isinstance(data, Mapping):
+        one_row = all(np.isscalar(values) for values in data.values())
         try:
-            data = pd.DataFrame(
-                {k: np.atleast_1d(v) if np.isscalar(v) else v for k, v in data.items()}
-            )
+            data = pd.DataFrame(dict(data), index=[0] if one_row else None)
         except ValueError as error:
             raise JaxqrError(f"the dict's values must be columns of one length: {error}") from None
     if isinstance(data, pd.DataFrame):

@@ -8,6 +8,7 @@ MAX_COLUMNS = 2_000
 MAX_CELLS = 10**9
 MAX_LEVELS = 1_000
 MAX_JOINT_COEFFICIENTS = 5_000
+SANDWICH_COPIES = 3  # arrays of rows by coefficients
 
 
 def max_cells() -> int:

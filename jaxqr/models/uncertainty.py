@@ -12,7 +12,7 @@ from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval, 
 from jaxqr.inference.problem import Estimate, Problem
 from jaxqr.inference.residuals import EPS, lines, on_the_line, resolution
 from jaxqr.models import arguments
-from jaxqr.models.limits import MAX_JOINT_COEFFICIENTS
+from jaxqr.models.limits import MAX_JOINT_COEFFICIENTS, SANDWICH_COPIES, max_cells
 from jaxqr.models.resampling import Bootstrap
 
 METHODS = {
@@ -103,6 +103,11 @@ def assess(
         reasons = size * [
             f"a joint covariance of {size:,} coefficients is past the limit of "
             f"{MAX_JOINT_COEFFICIENTS:,}; fit fewer levels at a time"
+        ]
+    elif method == "sandwich" and rows * size * SANDWICH_COPIES > max_cells():
+        reasons = size * [
+            f"the sandwich of {size:,} coefficients on {rows:,} rows is past the limit on "
+            f"memory; fit fewer levels at a time, or use se='boot'"
         ]
     if all(reasons):
         return Uncertainty(coefficients, None, reasons, max(df, 1), zeros)

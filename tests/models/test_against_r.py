@@ -90,3 +90,31 @@ def test_bootstrap_errors():
     # A standard deviation from 2,000 draws has a relative error of about 2%.
     fit = jaxqr.rq("foodexp ~ income", jaxqr.datasets.engel(), se="boot", draws=2000)
     assert_allclose(fit.bse, REFERENCE["engel_boot_errors"], rtol=0.06)
+
+
+def differences():
+    """Each comparison's quantity, whether R had a tie or no value, and the relative difference."""
+
+    def compare(quantity, ours, theirs, tie):
+        if theirs is None:
+            return quantity, "R stops", np.nan
+        difference = np.abs(np.asarray(ours) - theirs) / np.maximum(np.abs(theirs), 1e-4)
+        return quantity, "tie" if tie else "compared", difference.max()
+
+    for name, case in CASES.items():
+        for level in case["levels"]:
+            tau, tie = level["tau"], level["tie"]
+            yield compare("coefficients", fitted(name).params[tau], level["coefficients"], tie)
+            for se, theirs in level["errors"].items():
+                ours = fitted(name, se).tidy().set_index("tau").loc[tau, "std_error"]
+                yield compare(se, ours, theirs["value"], tie or theirs["tie"])
+        for se, theirs in case["equal_slopes"].items():
+            statistic = theirs["value"] and theirs["value"][0][0]
+            ours = statistic and fitted(name, se).equal_slopes_test().statistic
+            yield compare("equal slopes", ours, statistic, theirs["tie"])
+
+
+if __name__ == "__main__":
+    table = pd.DataFrame(differences(), columns=["quantity", "case", "difference"])
+    by_case = table.groupby(["quantity", "case"])["difference"]
+    print(by_case.agg(count="size", largest="max", over_1e_5=lambda d: (d > 1e-5).sum()))

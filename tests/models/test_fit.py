@@ -185,6 +185,14 @@ def test_copies_of_a_row_in_one_cluster_add_no_precision():
     assert_allclose(np.mean(clustered.bse / naive.bse), np.sqrt(2), rtol=0.1)
 
 
+def test_the_cluster_bootstrap_draws_clusters_whole():
+    once = DATA[:115]
+    twice = pd.concat([once, once]).assign(person=lambda data: data.index)
+    draws = cqr(data=twice, cluster="person").bootstrap(300)
+    assert "resampling clusters" in repr(draws)
+    assert_allclose(draws.bse / cqr(data=twice).bootstrap(300).bse, np.sqrt(2), rtol=0.2)
+
+
 def test_the_bootstrap(composite):
     draws = composite.bootstrap(300, seed=3)
     assert (draws.estimates.shape, draws.failed) == ((300, 2), 0)
@@ -232,6 +240,7 @@ def test_predictions_keep_the_index_and_missing_rows(several):
     assert list(bands.index) == ["u", "u", "v"]
     assert bands.isna().all(axis=1).tolist() == [False, True, False]
     assert_allclose(bands["estimate"].iloc[2], several.params.T @ [1, 3, 1])
+    assert several.predict({"a": [1, 2], "b": 0}).shape == (2, 3)
     assert several.predict(new[:0]).shape == (0, 3)
     with pytest.raises(JaxqrError, match="column 'a' is inf in row 0"):
         several.predict({"a": [np.inf], "b": [0]})

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr import JaxqrError
+from jaxqr.models import limits
 
 DATA = households()
 
@@ -46,6 +47,7 @@ def changed(column, row, value):
         ("y ~ a + b + I(1e9 * a - 3e9 * b)", "is a combination of 'a', 'b';"),
         ("y ~ a + b + I(a + 1.7e9)", "is a combination of 'Intercept', 'a';"),
         ("y ~ a + tenth + b", "'tenth' is constant"),
+        ("y ~ a + C(tenth)", r"'C\(tenth\)' is constant"),
         ("y ~ a + I(0 * b)", "is zero in every row"),
     ],
 )
@@ -390,3 +392,10 @@ def test_a_huge_array_is_refused_before_it_is_converted(model):
 def test_too_many_levels():
     with pytest.raises(JaxqrError, match="past the limit of 1,000"):
         cqr(levels=10**12)
+
+
+def test_a_covariance_past_the_limit_leaves_the_coefficients(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 1000)
+    fit = cqr()
+    assert_allclose(fit.params, plain(cqr).params)
+    assert "past the limit on memory" in fit.notes[0]
