@@ -17,9 +17,9 @@ def highs(X, y, taus, weights=None, intercept=True):
     taus, n = np.asarray(taus), len(y)
     levels = len(taus)
     weights = np.ones(n) if weights is None else weights
-    blocks = [sparse.kron(np.ones((1, levels)), X.T)]
+    blocks = [sparse.csr_array(np.tile(X.T, levels))]
     if intercept:
-        blocks.insert(0, sparse.kron(sparse.eye(levels), np.ones((1, n))))
+        blocks.insert(0, sparse.kron(sparse.eye_array(levels), np.ones((1, n))))
     design = sparse.vstack(blocks).tocsc()
     bounds = np.column_stack([np.kron(taus - 1, weights), np.kron(taus, weights)])
     tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}

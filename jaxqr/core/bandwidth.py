@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxqr.core.arrays import choose, effective_size, full_precision
+from jaxqr.core.arrays import effective_size, full_precision, weighted_quantiles
 from jaxqr.core.data import Data, Start, as_data
 from jaxqr.core.linalg import gram, solve_psd
 
@@ -84,7 +84,13 @@ def fit_pilot(data: Data, intercept: bool) -> Start:
     fallback = jnp.maximum(off_fit.sum() * typical, jnp.where(least > 0, least, eps))
     collapsed = (state.ratio < 0.99) | (state.scale <= eps**0.75 * size(state))
     scale = jnp.maximum(state.scale, jnp.where(collapsed, fallback, 0))
-    start = Start(state.coefficients[int(intercept) :], scale, centre if intercept else None)
-    # A subsample may hold no weight at all. Bad data are for the solver to report.
-    usable = jnp.isfinite(scale)
-    return choose(usable, start, jax.tree.map(jnp.zeros_like, start)._replace(scale=1.0))
+
+    # Among very few rows, one huge y can carry the fit away; y's own quartiles then serve better.
+    # A subsample may also hold no weight at all. Bad data are for the solver to report.
+    spread = jnp.diff(weighted_quantiles(y, weights, jnp.array([0.25, 0.75], y.dtype)))[0]
+    usable = jnp.isfinite(scale) & ~(jnp.array(intercept) & (spread > 0) & (scale > 100 * spread))
+    return Start(
+        jnp.where(usable, state.coefficients[int(intercept) :], 0),
+        jnp.where(usable, scale, jnp.where(spread > 0, spread, 1)),
+        jnp.nan_to_num(centre) if intercept else None,
+    )

@@ -86,7 +86,12 @@ def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array
 
     blur = eps**0.7 * start.scale + 8 * eps * data.weights @ jnp.abs(fitted)
     move, certified, unique = _certify(walk, pairs, y, blur)
-    intercepts, slopes = jnp.split(origin + move, [levels])
+    # The start may be far larger than the answer, and its rounding with it.
+    found = origin + move
+    missed = _basis_residuals(
+        (found[:levels], found[levels:]), (data.X, data.y, walk.vertex.members)
+    )
+    intercepts, slopes = jnp.split(found - walk.vertex.inverse @ jnp.concatenate(missed), [levels])
     status = first_failure((hopeless, smooth.status), (~certified, Status.OUT_OF_STEPS))
     fit = Fit(start.uncentred(intercepts, slopes), slopes, status, smooth.steps + walk.steps)
     return fit, walk.vertex.members, unique

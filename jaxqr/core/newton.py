@@ -99,10 +99,12 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
     accepted = left >= jnp.where(state.steps < _LENIENT_STEPS, -0.5, -0.01)
     shrink = jnp.clip(1 / (1 - left), 0.2, 0.9)
     forward = _Search(point, newton, full_gradient @ newton, radius, width)
+    # Over thousands of bandwidths the loss is a row of kinks, which a wider one smooths out.
+    forward = choose(reach > 3000, forward._replace(descent=0 * descent, width=10 * width), forward)
     back = _Search(base, shrink * move, shrink * descent, jnp.maximum(radius / 2, width), width)
-    # No pass checks a bandwidth's last step, so it is kept within one bandwidth.
-    limits = jnp.concatenate([sizes[:-1], jnp.broadcast_to(shift, d_slopes.shape)])
-    last = point + newton / jnp.maximum(limits, 1)
+    # No pass checks a bandwidth's last step. A long one only slides along a flat valley: skip it.
+    short = jnp.concatenate([jnp.clip(d_intercepts, -2, 2), d_slopes])
+    last = point + jnp.where(shift < 1, short * width, 0)
     stage = _Search(last, 0 * move, 0 * descent, 2 * width, jnp.maximum(width / 4, 1))
     search = choose(converged | narrow, stage, choose(accepted, forward, back))
     limit = _MOST_STEPS if rows is None else _SAMPLED_STEPS

@@ -1,15 +1,18 @@
 """Bootstrap draws, as row weights: shapes stay fixed, and each draw starts from the fit."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 from jaxqr.core.arrays import full_precision
 from jaxqr.core.data import Start, as_data
 from jaxqr.core.status import first_failure
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.estimator import WORKING_TOLERANCE, fit_levels
+from jaxqr.inference.estimator import WORKING_TOLERANCE, fit_levels, with_exact_intercepts
 from jaxqr.inference.information import calibrate_draw
 from jaxqr.inference.nearby import Nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
@@ -28,6 +31,20 @@ def _splitmix(seed: Array, positions: Array) -> Array:
     return bits ^ bits >> 31
 
 
+@custom_vmap
+def _tally(picks: Array) -> Array:
+    """How often each of n places is among the n picks."""
+    return jnp.zeros_like(picks).at[picks].add(1, mode="drop", wrap_negative_indices=False)
+
+
+@_tally.def_vmap
+def _tally_end_to_end(size: int, _: list[bool], picks: Array) -> tuple[Array, bool]:
+    """One long tally: a batched scatter would first write out a pair of indices for each pick."""
+    offsets = picks.shape[1] * jnp.arange(size, dtype=picks.dtype)[:, None]
+    places = jnp.where(picks < picks.shape[1], picks + offsets, picks.size)
+    return _tally(places.ravel()).reshape(picks.shape), True
+
+
 def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
     """The base weights times one draw's counts, or times its exponential weights."""
     if scheme not in SCHEMES:
@@ -39,9 +56,10 @@ def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
     else:
         unit_of_row = positions if problem.clusters is None else problem.clusters
         units = jnp.where(problem.weights > 0, unit_of_row, 0).max() + 1
-        picks = (uniform * units).astype(jnp.int32)
-        taken = (positions < units).astype(jnp.int32)
-        factors = jnp.zeros_like(positions).at[picks].add(taken, mode="promise_in_bounds")
+        # Padding rows pick a place past the end, which is not counted.
+        factors = _tally(
+            jnp.where(positions < units, uniform * units, positions.size).astype(jnp.int32)
+        )
     return problem.weights * (factors if problem.clusters is None else factors[problem.clusters])
 
 
@@ -72,16 +90,19 @@ def bootstrap_draw(
     index: Array,
     scheme: str = "pairs",
     nearby: Nearby | None = None,
+    slopes_only: bool = False,
 ) -> Draws:
     """Refit on resample number `index`, with the bandwidth held fixed. Padding must come last.
 
-    The intercepts of a smoothed composite fit stay smoothed: they serve for covariances only.
+    `slopes_only` spares a sort, and leaves the intercepts of a smoothed composite fit smoothed.
     """
     weights, calibrated, out_of_reach = resample(problem, fit, key, index, scheme)
     data = as_data(problem.X, problem.y, problem.taus, weights)
     centre = fit.weights @ data.X if problem.intercept else None
     start = Start(problem.split(fit.coefficients)[1], fit.scale, centre)
     refit, _ = fit_levels(problem, data, fit.bandwidth, start, WORKING_TOLERANCE, nearby)
+    if not slopes_only:
+        refit = with_exact_intercepts(problem, data, refit)
     status = first_failure(
         (fit.status != 0, fit.status), (calibrated != 0, calibrated), (True, refit.status)
     )
@@ -92,5 +113,6 @@ def bootstrap_draw(
 def bootstrap_draws(
     problem: Problem, fit: Estimate, key: Array, indices: Array, scheme: str = "pairs"
 ) -> Draws:
-    """`bootstrap_draw` for each of `indices`, side by side."""
-    return jax.vmap(lambda index: bootstrap_draw(problem, fit, key, index, scheme))(indices)
+    """`bootstrap_draw` for each of `indices`, side by side, for those who read the slopes only."""
+    draw = partial(bootstrap_draw, problem, fit, key, scheme=scheme, slopes_only=True)
+    return jax.vmap(draw)(indices)

@@ -37,14 +37,9 @@ def estimate_each(problem: Problem, informations: list[Information | None]) -> l
     tolerance = WORKING_TOLERANCE if hessian_rows(data) else None
 
     def fit_with(weights: Array) -> tuple[Fit, Array]:
-        fit, unique = fit_levels(
-            problem, data._replace(weights=weights), bandwidth, start, tolerance
-        )
-        if problem.composite and problem.smoothing != "exact":
-            # Smoothing biases the quantiles but hardly the slopes, so the former are taken afresh.
-            residuals = data.y - data.X @ fit.slopes[0]
-            fit = fit._replace(intercepts=weighted_quantiles(residuals, weights, data.taus))
-        return fit, unique
+        weighted = data._replace(weights=weights)
+        fit, unique = fit_levels(problem, weighted, bandwidth, start, tolerance)
+        return with_exact_intercepts(problem, weighted, fit), unique
 
     calibrations = [calibrate(each, data.weights) if each else None for each in informations]
     weightings = jnp.stack([(each or data).weights for each in calibrations])
@@ -59,6 +54,14 @@ def estimate_each(problem: Problem, informations: list[Information | None]) -> l
         return Estimate(coefficients, weights, bandwidth, start.scale, unique, status, calibration)
 
     return [finish(*each) for each in enumerate(calibrations)]
+
+
+def with_exact_intercepts(problem: Problem, data: Data, fit: Fit) -> Fit:
+    """Smoothing biases a composite fit's quantiles but hardly its slopes: take the former afresh."""
+    if not problem.composite or problem.smoothing == "exact":
+        return fit
+    residuals = data.y - data.X @ fit.slopes[0]
+    return fit._replace(intercepts=weighted_quantiles(residuals, data.weights, data.taus))
 
 
 def fit_levels(
