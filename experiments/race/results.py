@@ -42,6 +42,8 @@ class Entry:
             return f"failed: {self.failure}"
         if self.capped_at:
             return f"capped at {self.capped_at:.3g} s"
+        if self.accuracy is None:
+            return "not run"
         return str(self.accuracy) + ("" if self.counts else ": WRONG")
 
 

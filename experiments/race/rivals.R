@@ -1,5 +1,6 @@
 # R's sides of the fitting tasks. It answers one line for each that it reads:
-#   "load <method> <folder>" prepares a method, and "call" runs it and gives wall and CPU seconds.
+#   "load <method> <folder>" prepares a method, "collect" frees memory off the clock,
+#   and "call" runs the method and gives wall and CPU seconds.
 suppressMessages({
   library(quantreg)
   library(conquer)
@@ -41,8 +42,8 @@ prepare <- function(method, task, X, y) {
 }
 
 obey <- function(line) {
+  if (line == "collect") return(gc()[1:2])
   if (line == "call") {
-    gc()
     cpu <- sum(proc.time()[1:2])
     start <- Sys.time()
     answer <- suppressWarnings(run())

@@ -18,7 +18,7 @@ from race.tasks import Task
 
 # A call is stopped after so many times the best rival's so far, within these seconds. Methods made
 # for large data get longer, since a first call can take thrice the time of a warm one.
-CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP = 1.5, 4.0, 0.5, 30.0
+CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP = 1.2, 4.0, 0.5, 30.0
 CONTENDERS = ("pfn", "pwxy", "stacked", "conquer", "pyqreg2 preproc")
 CALLS, SECONDS_FOR_REPEATS = 3, 3.0
 R_NAMES = {
@@ -91,7 +91,12 @@ class RSession:
     @contextmanager
     def side(self, method: str, folder: Path) -> Iterator:
         _seconds(self.ask(f"load {method} {folder}", cap=300))
-        yield lambda cap: _seconds(self.ask("call", cap))
+
+        def call(cap: float) -> tuple[float, float]:
+            self.ask("collect", cap=300)
+            return _seconds(self.ask("call", cap))
+
+        yield call
 
 
 @contextmanager
@@ -130,6 +135,7 @@ def _seconds(reply: str) -> tuple[float, float]:
 class Rivals:
     def __init__(self, rscript: str):
         self.sessions = {", 1 thread": RSession(rscript, True), "": RSession(rscript, False)}
+        self.hopeless: set[tuple[str, str]] = set()  # tasks and sides
 
     def close(self) -> None:
         for session in self.sessions.values():
@@ -144,8 +150,14 @@ class Rivals:
                 continue
             for name, side in self._sides(method, folder):
                 best = min((entry.seconds for entry in entries if entry.counts), default=np.inf)
-                ratio = CONTENDER_CAP_RATIO if method.startswith(CONTENDERS) else CAP_RATIO
+                if best < np.inf and (task.name.removesuffix("-hard"), name) in self.hopeless:
+                    entries.append(Entry(name, note="capped on the plain columns"))
+                    continue
+                contends = method.startswith(CONTENDERS)
+                ratio = CONTENDER_CAP_RATIO if contends else CAP_RATIO
                 entry = _time(name, side, float(np.clip(ratio * best, LEAST_CAP, MOST_CAP)))
+                if entry.capped_at and not contends:
+                    self.hopeless.add((task.name, name))
                 if entry.seconds is not None:
                     answer = np.fromfile(folder / "answer.bin")
                     entry.accuracy = checks.judge(task, X, y, answer, ours=False)

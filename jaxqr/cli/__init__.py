@@ -1,5 +1,6 @@
 """The `jaxqr` command. Its modules import JAX only inside a command, so `--help` is quick."""
 
+import gc
 import io
 import os
 import sys
@@ -57,7 +58,13 @@ def main() -> None:
     # Results hold τ and users' names, which a pipe on Windows could not take in its own encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    run()
+    # Importing and tracing make many objects and little garbage. Looking for it, as they go and
+    # again at exit, would take a tenth of a short run.
+    gc.set_threshold(50_000)
+    try:
+        run()
+    finally:
+        gc.freeze()
 
 
 def _keep_compiled_programs() -> None:
