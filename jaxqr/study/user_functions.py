@@ -5,7 +5,7 @@ a fingerprint: of the traced program, or of the first results where nothing can 
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -100,6 +100,8 @@ def trace(cells: list[UserFunctions], seed: int) -> Survey:
         }
         memory.append(GROWTH * 8 * max(1, sum(leaf.size for leaf in jax.tree.leaves(data))))
         fingerprint.update(traced.lower().as_text().encode())
+        for constant in _constants(traced.jaxpr):
+            fingerprint.update(np.asarray(constant).tobytes())
     return Survey(fingerprint.hexdigest(), bounded, memory)
 
 
@@ -122,6 +124,17 @@ def try_out(cells: list[UserFunctions], seed: int) -> Survey:
         if len(errors) == TRIALS * len(cells):
             raise JaxqrError(f"'{name}' failed on every data set tried: {errors[0]}") from errors[0]
     return Survey(fingerprint.hexdigest(), bounded, [UNTRACED_BYTES] * len(cells))
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that a program closes over. JAX leaves large ones out of the lowered text."""
+    literals = [each.val for step in jaxpr.eqns for each in step.invars if hasattr(each, "val")]
+    for constant in [*getattr(jaxpr, "consts", ()), *literals]:
+        is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+        yield jax.random.key_data(constant) if is_key else constant
+    for parameter in jax.tree.leaves([list(step.params.values()) for step in jaxpr.eqns]):
+        if hasattr(parameter, "eqns"):
+            yield from _constants(parameter)
 
 
 def _everything(functions: UserFunctions, root: Array) -> tuple[Any, list]:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,14 +63,17 @@ def test_any_python_code_runs_without_jit_on_the_same_data(results):
         np.testing.assert_allclose(ours[0], traced[0, :12], rtol=1e-12)
 
 
-@pytest.mark.parametrize("jit", [True, False])
-def test_a_folder_resumes_with_the_same_functions_and_refuses_edited_ones(tmp_path, jit):
+@pytest.mark.parametrize(("jit", "nested"), [(True, False), (True, True), (False, False)])
+def test_a_folder_resumes_with_the_same_functions_and_refuses_edited_ones(tmp_path, jit, nested):
     def run(weights):
-        def weighted(key, data):
-            return jnp.asarray(weights) @ data
+        fixed_key = jax.random.key(1)
 
-        design = lambda key: normals(key, len(weights))  # noqa: E731
-        return study.simulate(design, {"w": weighted}, 3, replicates=3, out=tmp_path, jit=jit)
+        def weighted(key, data):
+            return jnp.asarray(weights) @ data + jax.random.uniform(fixed_key)
+
+        estimators = {"w": jax.jit(weighted) if nested else weighted}
+        design = partial(normals, n=len(weights))
+        return study.simulate(design, estimators, 3, replicates=3, out=tmp_path, jit=jit)
 
     weights = np.linspace(0, 1, 3000)
     assert [run(weights.copy()).record["reused"] for _ in range(2)] == [0, 3]
