@@ -87,7 +87,8 @@ def fit_pilot(data: Data, intercept: bool) -> Start:
 
     # Among very few rows, one huge y can carry the fit away; y's own quartiles then serve better.
     # A subsample may also hold no weight at all. Bad data are for the solver to report.
-    spread = jnp.diff(weighted_quantiles(y, weights, jnp.array([0.25, 0.75], y.dtype)))[0]
+    few = lax.stop_gradient(data).subsample(512)
+    spread = jnp.diff(weighted_quantiles(few.y, few.weights, jnp.array([0.25, 0.75], y.dtype)))[0]
     usable = jnp.isfinite(scale) & ~(jnp.array(intercept) & (spread > 0) & (scale > 100 * spread))
     return Start(
         jnp.where(usable, state.coefficients[int(intercept) :], 0),

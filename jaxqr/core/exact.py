@@ -9,18 +9,14 @@ from jax.typing import ArrayLike
 
 from jaxqr.core.arrays import full_precision
 from jaxqr.core.bandwidth import bandwidth_rule, fit_pilot
-from jaxqr.core.curvature import design_metric
 from jaxqr.core.data import Data, Fit, Start, as_data
 from jaxqr.core.implicit import implicit_root
 from jaxqr.core.losses import check_loss
-from jaxqr.core.newton import minimise
+from jaxqr.core.newton import ROUGH, minimise
 from jaxqr.core.rows import scramble
 from jaxqr.core.simplex import PINNED, Pairs, Vertex, Walk, descend, rounding, violations
 from jaxqr.core.status import Status, first_failure
 from jaxqr.core.working_set import descend_nearby, residuals_at, working_rows
-
-# In standard errors. The start decides only the speed, never the answer.
-_START_TOLERANCE = 0.3
 
 
 @partial(jax.jit, static_argnames="intercept")
@@ -64,13 +60,13 @@ def _basis_residuals(root: tuple[Array, Array], args: tuple[Array, ...]) -> tupl
 def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array]:
     data, (n, p), levels = data._replace(X=start.centred(data.X)), data.X.shape, data.taus.shape[0]
     bandwidth, centred = bandwidth_rule(start.scale, data), start._replace(centre=None)
-    smooth = minimise(data, bandwidth, centred, _START_TOLERANCE, "logistic", intercept)
+    smooth, metric = minimise(data, bandwidth, centred, ROUGH, "logistic", intercept)
     hopeless = (smooth.status == Status.NOT_FINITE) | (smooth.status == Status.SINGULAR)
 
     origin = jnp.concatenate([smooth.intercepts, smooth.slopes])
-    rows, metric = jnp.arange(n, dtype=jnp.int32)[None], design_metric(data, intercept).matrix
+    rows = jnp.arange(n, dtype=jnp.int32)[None]
     pull = jnp.zeros_like(origin) if data.pull is None else data.pull
-    pairs = Pairs(data.X, data.weights[None], rows, data.taus, metric, pull)
+    pairs = Pairs(data.X, data.weights[None], rows, data.taus, metric.matrix, pull)
     fitted = data.X @ smooth.slopes
     y = (data.y - fitted)[None, :] - smooth.intercepts[:, None]
     # Ties would stall the pivots. They are broken in the 11th digit, for the choice of basis only.

@@ -27,6 +27,8 @@ from jaxqr.core.kernels import cdf_and_density
 from jaxqr.core.loops import iterate, redo_unless
 from jaxqr.core.status import Status, first_failure
 
+# The tolerance of a start for another solver, which need not even be met.
+ROUGH = 0.3
 _MOST_STEPS = 500
 _SAMPLED_STEPS = 30
 _LENIENT_STEPS = 20
@@ -119,10 +121,10 @@ def _deviations(data: Data) -> Array:
 
 def minimise(
     data: Data, bandwidth: Array, start: Start, tolerance: float, kernel: str, intercept: bool
-) -> Fit:
+) -> tuple[Fit, Metric]:
     """Run until the gradient is within `tolerance` of its own standard error.
 
-    The last iterate is returned whatever the status.
+    The last iterate is returned whatever the status, with the metric of the centred X.
     """
     X, levels = start.centred(data.X), data.taus.shape[0]
     scaled = data._replace(X=X, y=(data.y - X @ start.slopes) / bandwidth)
@@ -146,8 +148,9 @@ def minimise(
         return iterate(step, state, task, work=X.shape[0] * (levels + X.shape[1]))
 
     rows = hessian_rows(data)
+    limit = _MOST_STEPS if rows is None or tolerance < ROUGH else _SAMPLED_STEPS
     state = run(state, task, rows)
-    if rows is not None:
+    if rows is not None and tolerance < ROUGH:
         # A sample can miss the few rows that decide a rare column.
         resumed = state._replace(done=state.steps <= _SAMPLED_STEPS)
         state = redo_unless(resumed.done, resumed, run, task)
@@ -158,6 +161,6 @@ def minimise(
         (~valid, Status.NOT_FINITE),
         (~metric.full_rank, Status.SINGULAR),
         (~jnp.isfinite(found + state.search.move).all(), Status.NOT_FINITE),
-        (state.steps > _MOST_STEPS, Status.OUT_OF_STEPS),
+        (state.steps > limit, Status.OUT_OF_STEPS),
     )
-    return Fit(start.uncentred(found[:levels], slopes), slopes, status, state.steps)
+    return Fit(start.uncentred(found[:levels], slopes), slopes, status, state.steps), metric

@@ -57,7 +57,7 @@ def solve_smoothed(
     """`fit_smoothed` from a given start."""
     get_kernel(kernel)
     tolerance = tolerance or float(jnp.finfo(data.y.dtype).eps) ** 0.55
-    fit = minimise(*lax.stop_gradient((data, bandwidth, start)), tolerance, kernel, intercept)
+    fit, _ = minimise(*lax.stop_gradient((data, bandwidth, start)), tolerance, kernel, intercept)
     intercepts, slopes = implicit_root(
         partial(_gradient, kernel, intercept),
         partial(_solve_linear, kernel, intercept),

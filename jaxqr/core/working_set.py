@@ -4,6 +4,8 @@ The other rows keep their residuals' signs, and so add a constant to the gradien
 and Koenker's (1997) preprocessing.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,6 +15,7 @@ from jaxqr.core.simplex import PINNED, Pairs, Vertex, Walk, descend, must_leave,
 
 _MOST_ROUNDS = 5
 _FEW_ROWS = 2048
+_BLOCK_CELLS = 2**16
 
 
 def working_rows(n: int, p: int, levels: int) -> int | None:
@@ -39,11 +42,18 @@ def _nearest(distances: Array, size: int) -> tuple[Array, Array]:
     return compress((distances <= cutoff.astype(sample.dtype)) & jnp.isfinite(distances), size)
 
 
+def _leverage(pairs: Pairs) -> Array:
+    """1 + Σ_j x_j² / E x_j², in blocks of rows, so that no square of all of X is held."""
+    n, p = pairs.X.shape
+    count = math.gcd(n, 1 << (n * p // _BLOCK_CELLS).bit_length())
+    blocks = pairs.X.reshape(count, n // count, p)
+    return 1 + lax.map(lambda X: X**2 @ (1 / jnp.diagonal(pairs.metric)), blocks).ravel()
+
+
 def descend_nearby(walk: Walk, pairs: Pairs, y: Array, scale: Array, size: int) -> Walk:
     """Rounds of pivots on `size` rows a level. The result is `done` if optimal for all pairs."""
     # A row with leverage moves further when the fit does, so it counts as nearer.
-    leverage = 1 + pairs.X**2 @ (1 / jnp.mean(pairs.X**2, axis=0))
-    closeness = lax.rsqrt(leverage)[None, :] / scale
+    closeness = lax.rsqrt(_leverage(pairs))[None, :] / scale
 
     # On few rows, pivoting among all of them is cheaper than another round.
     def unfinished(state: tuple[Walk, Array, Array]) -> Array:

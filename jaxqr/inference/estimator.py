@@ -57,7 +57,7 @@ def estimate_each(problem: Problem, informations: list[Information | None]) -> l
 
 
 def with_exact_intercepts(problem: Problem, data: Data, fit: Fit) -> Fit:
-    """Smoothing biases a composite fit's quantiles but hardly its slopes: take the former afresh."""
+    """Smoothing biases a composite fit's quantiles, hardly its slopes: take the former afresh."""
     if not problem.composite or problem.smoothing == "exact":
         return fit
     residuals = data.y - data.X @ fit.slopes[0]
