@@ -34,7 +34,7 @@ from race.rivals import Rivals
 from race.setting import Setting
 from race.tasks import TASKS
 
-GPU_SECONDS, CPU_SECONDS = 450, 3600
+GPU_SECONDS, CPU_SECONDS = 420, 3600
 Rows = dict[str, Callable[[Setting], Row]]
 STUDY: Rows = {"study": partial(whole.study, False)}
 ON_GPU: Rows = {"study-warm": whole.warm_study, "bootstrap-1e6": fits.many_draws}

@@ -38,9 +38,10 @@ def _ours(task: Task, X, y, setting: Setting, row: Row) -> tuple[Entry, Task]:
     except Failed as failure:
         return Entry("jaxqr", failure=str(failure)), task
     entry = Entry("jaxqr", found["seconds"], found["first_call"], peak_bytes=process.peak_bytes)
-    if setting.gpu:
+    # The CPU repeats only some rows, for lack of time. NumPy judges them all, below.
+    if setting.gpu and not task.hard and task.n <= 10**6:
         row.limits.append(_against_cpu(task, X, found, setting))
-    elif task.n >= 10**5:
+    if not setting.gpu and task.n >= 10**5:
         ones = np.ones(task.p)
         row.passes = entry.seconds / min(timeit.repeat(lambda: X @ ones, number=1, repeat=5))
     task = replace(task, bandwidth=found["bandwidth"])
@@ -56,7 +57,10 @@ def _ours(task: Task, X, y, setting: Setting, row: Row) -> tuple[Entry, Task]:
 def _against_cpu(task: Task, X: np.ndarray, found: dict, setting: Setting) -> Limit:
     """A draw depends only on the seed and its number, so the CPU repeats the first few."""
     replace(task, draws=min(task.draws, DRAWS_ON_CPU)).save(setting.folder)
-    again, _ = setting.ask("fit_once", JAX_PLATFORMS="cpu")
+    try:
+        again, _ = setting.ask("fit_once", JAX_PLATFORMS="cpu")
+    except Failed as failure:
+        return Limit(np.inf, 2e-3, f"from the CPU, which failed: {failure}")
     taus = np.array(task.taus if task.composite else task.taus[-1:])
     if task.draws:
         apart = np.subtract(found["draws"][: len(again["draws"])], again["draws"])

@@ -1,6 +1,7 @@
 import json
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,11 @@ def test_a_target_out_of_reach_names_its_moment(fit, engel):
 
 def test_a_column_that_the_file_lacks_is_named(fit, engel):
     assert "no column 'age'" in fit(engel, aux="[means]\ntargets = { age = 40 }").error
+
+
+def test_the_manuals_example_is_read(read):
+    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
+    assert len(read(re.search("```toml(.*?)```", page, re.DOTALL)[1]).sources) == 4
 
 
 def test_every_kind_is_read(read):
