@@ -90,12 +90,24 @@ def _from_order_statistics(problem: Problem, tau: float, line: tuple) -> np.ndar
     if zeros + count > rows:
         return np.zeros_like(u)
     nearest = np.sort(u[np.argsort(np.abs(u), kind="stable")[zeros : zeros + count]])
-    ranks = np.arange(count)[:, None] / (rows - parameters)
-    sparsity = driver.solve(Problem(ranks, nearest, np.array([0.5]), np.ones(count))).coefficients[
-        1
-    ]
-    flat = not sparsity * ranks[-1, 0] > 1e-6 * np.abs(nearest).max()
-    return np.full(rows, 0 if flat else 1 / sparsity)
+    slope = median_line_slope(nearest)
+    flat = slope * count <= 1e-6 * np.abs(nearest).max()
+    return np.full(rows, 0 if flat else 1 / (slope * (rows - parameters)))
+
+
+def median_line_slope(ordered: np.ndarray) -> float:
+    """The least slope of a median regression of increasing values on 0, 1, 2, ….
+
+    Evenly spaced points often have many optima, among which a general solver would choose by
+    rounding, so by the units of y. The least is also quantreg's usual choice. The loss falls with
+    the slope while the points above the line lie further right than those below it.
+    """
+    ranks, half = np.arange(len(ordered)), len(ordered) // 2
+    low, high = 0.0, float(np.diff(ordered).max())
+    while low < (slope := (low + high) / 2) < high:
+        order = np.argsort(ordered - slope * ranks, kind="stable")
+        low, high = (slope, high) if order[-half:].sum() > order[:half].sum() else (low, slope)
+    return slope
 
 
 def _only_rare_rows_lack(problem: Problem, density: np.ndarray, line: tuple) -> bool:
