@@ -171,6 +171,6 @@ def _no_density(problem: Problem, method: str, position: int) -> str:
             f"add uniform noise to a count outcome"
         )
     return (
-        f"{where}se={method!r} cannot estimate the errors' density, because of ties or too few "
-        f"rows near that quantile; try se='boot'"
+        f"{where}se={method!r} cannot estimate the errors' density, because of ties, very uneven "
+        f"weights or too few rows near that quantile; try se='boot'"
     )
