@@ -24,7 +24,7 @@ class Information:
     """
 
     # (data, theta) -> (n, r), row by row. It must compare equal between calls, or jit recompiles.
-    moments: Callable[[Any, Array], Array] = field(metadata={"static": True})
+    moments: Callable[[Any, Any], Array] = field(metadata={"static": True})
     data: Any  # a pytree whose every leaf has n rows
     theta: Any  # (d,) known values, outside estimates and starting guesses
     independent_root: Any = None  # an estimate from other rows: weighed by its precision

@@ -26,7 +26,18 @@ from jaxqr.inference.problem import Estimate, Problem
 def sandwich(problem: Problem, fit: Estimate) -> np.ndarray:
     """`sandwich_covariance` from NumPy arrays, in float64."""
     with jax.enable_x64(True):
-        return np.asarray(_compiled(*padded_fit(problem, fit)))
+        return np.asarray(_compiled(*padded_fit(problem, fit))[0])
+
+
+def variance_ratios(problem: Problem, fit: Estimate) -> np.ndarray:
+    """Each coefficient's variance over what it would be without the auxiliary information.
+
+    Both take the density from this fit. A second fit's own estimate would add its noise, which at
+    one level and a few hundred rows can be larger than the gain.
+    """
+    with jax.enable_x64(True), np.errstate(divide="ignore", invalid="ignore"):
+        aided, unaided = jax.device_get(_compiled(*padded_fit(problem, fit)))
+        return np.diag(aided) / np.diag(unaided)
 
 
 def padded_fit(problem: Problem, fit: Estimate) -> tuple[Problem, Estimate]:
@@ -37,12 +48,17 @@ def padded_fit(problem: Problem, fit: Estimate) -> tuple[Problem, Estimate]:
     return problem, fit._replace(weights=weights, calibration=calibration)
 
 
-@full_precision
 def sandwich_covariance(problem: Problem, fit: Estimate) -> Array:
     """The covariance of `fit.coefficients`, robust to heteroscedasticity and to a wrong model.
 
     Entries are NaN for a level whose residuals are too few or too tied to show a density.
     """
+    return _with_and_without(problem, fit)[0]
+
+
+@full_precision
+def _with_and_without(problem: Problem, fit: Estimate) -> tuple[Array, Array]:
+    """The covariance with the auxiliary information, and without it."""
     weights, clusters = fit.weights, problem.clusters
     design = whiten(problem.X, weights, problem.intercept)
 
@@ -73,15 +89,18 @@ def sandwich_covariance(problem: Problem, fit: Estimate) -> Array:
         same_level = jnp.eye(taus.shape[0], dtype=bool)[:, None, :, None]
         unseen = jnp.where(same_level, blocks[:, :, None, :], 0).reshape(influence.shape[1], -1)
 
+    plain = influence * lax.rsqrt(1 - design.leverage)[:, None]
     if problem.information is None or fit.calibration is None:
-        influence *= lax.rsqrt(1 - design.leverage)[:, None]
-    else:
-        influence, outside = _calibrated(influence, problem, problem.information, fit.calibration)
-        unseen += outside
-    return covariance_of_mean(influence, weights, clusters) + unseen
+        return (covariance_of_mean(plain, weights, clusters) + unseen,) * 2
+    left, outside = _calibrated(influence, problem, problem.information, fit.calibration)
+    shares = problem.weights / problem.weights.sum()
+    return (
+        covariance_of_mean(left, weights, clusters) + unseen + outside,
+        covariance_of_mean(plain - (shares @ plain)[None, :], shares, clusters) + unseen,
+    )
 
 
-_compiled = jax.jit(sandwich_covariance)
+_compiled = jax.jit(_with_and_without)
 
 
 def covariance_of_mean(values: Array, weights: Array, clusters: Array | None) -> Array:

@@ -1,6 +1,6 @@
 """What auxiliary information did to a fit, in numbers and words, or why it could not be met."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -11,10 +11,9 @@ from jaxqr.core.el import el_weights
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.agreement import agreement_test
-from jaxqr.inference.driver import solve
 from jaxqr.inference.information import Information, calibrate, kish_rows
 from jaxqr.inference.problem import Estimate, Problem
-from jaxqr.inference.sandwich import padded_fit, sandwich
+from jaxqr.inference.sandwich import padded_fit, variance_ratios
 from jaxqr.models.auxiliary import Resolved
 
 _test = jax.jit(agreement_test)
@@ -67,12 +66,9 @@ class Diagnostics:
 
 
 def diagnose(problem: Problem, fit: Estimate, terms: list[str]) -> Diagnostics:
-    """Compare an aided fit with the unaided one, which is made here. `terms` name the slopes."""
+    """What the information did to an aided fit. `terms` name the slopes."""
     assert problem.information is not None
-    unaided = replace(problem, information=None)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = np.diag(sandwich(problem, fit)) / np.diag(sandwich(unaided, solve(unaided)))
-    slopes = problem.split(ratios)[1]
+    slopes = problem.split(variance_ratios(problem, fit))[1]
     table = pd.DataFrame(slopes.T, index=terms, columns=problem.taus)
     if problem.composite:
         table = pd.DataFrame({"composite": slopes[0]}, index=terms)

@@ -80,7 +80,7 @@ class ExternalRegression(Source):
             )
         projection = basis.T @ y
         scores = basis * (y - basis @ projection)[:, None]
-        root = np.linalg.solve(triangle, np.linalg.qr(scores, mode="r").T)
+        root = np.linalg.solve(triangle, np.transpose(np.linalg.qr(scores, mode="r")))
         root *= math.sqrt(len(y) / (len(y) - len(terms)))
         fitted = cls(
             formula,
