@@ -35,7 +35,10 @@ def three_profiles(x, start):
 def test_matches_gel(start):
     found = three_profiles(SAMPLES, np.tile(start, (3, 1)))
     assert_allclose(found.theta, [case["theta"] for case in GEL["symmetric"]], rtol=1e-5)
-    assert_allclose(found.multiplier, [case["multiplier"] for case in GEL["symmetric"]], rtol=1e-5)
+    # The variance appears in one moment only, so that moment's multiplier is 0.
+    expected = np.array([case["multiplier"] for case in GEL["symmetric"]])
+    assert_allclose(found.multiplier[:, ::2], expected[:, ::2], rtol=1e-5)
+    assert_allclose(found.multiplier[:, 1], 0, atol=1e-8)
     assert found.steps.max() <= 25
 
 
