@@ -151,14 +151,16 @@ def _interpolated_quantiles(ordered: Array, shares: Array, levels: Array, rows: 
 
     With equal shares this interpolates linearly, and a row fades out as its share goes to 0.
     """
-    ends = jnp.cumsum(shares)[None, :]
-    levels = jnp.clip(levels, 0, 1)[:, None]
-    overlap = jnp.minimum(ends, levels + 0.5 / rows) - jnp.maximum(
-        ends - shares[None, :], levels - 0.5 / rows
-    )
-    # Rounding must not let in a sliver of a neighbour, which may be a huge outlier.
-    overlap = jnp.where(overlap > 100 * jnp.finfo(shares.dtype).eps, overlap, 0)
-    return jnp.sum(overlap * ordered[None, :], axis=1) / overlap.sum(axis=1)
+    ends = jnp.cumsum(shares)
+
+    def at(level: Array) -> Array:
+        overlap = jnp.minimum(ends, level + 0.5 / rows)
+        overlap -= jnp.maximum(ends - shares, level - 0.5 / rows)
+        # Rounding must not let in a sliver of a neighbour, which may be a huge outlier.
+        overlap = jnp.where(overlap > 100 * jnp.finfo(shares.dtype).eps, overlap, 0)
+        return overlap @ ordered / overlap.sum()
+
+    return lax.map(at, jnp.clip(levels, 0, 1))
 
 
 def _smoothed_intercepts(

@@ -78,7 +78,8 @@ class Moments(Source):
             jax.eval_shape(probe, np.zeros(7), self.theta)
         if not asked:
             raise JaxqrError(f"{self.label} reads no column by name; list them in columns=")
-        return list(asked)
+        self._columns = list(asked)
+        return self._columns
 
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
         data = {name: finite_column(frame, name) for name in self.columns(list(frame))}
@@ -121,11 +122,12 @@ class Moments(Source):
             ) from error
 
     def _check_rows(self, moments: "_Frozen", data: dict, labels: pd.Index) -> None:
-        bad_rows, across = jax.device_get(_faults(moments, data, self.theta.ravel()))
-        if (failed := bad_rows >= 0).any():
+        finite, across = jax.device_get(_faults(moments, data, self.theta.ravel()))
+        if not finite:
+            row, moment = np.argwhere(~np.isfinite(moments.whole(data, self.theta.ravel())))[0]
             raise JaxqrError(
-                f"moment {failed.argmax()} of {self.label} is not finite in row "
-                f"{labels[bad_rows[failed.argmax()]]}; correct the function, θ or the row"
+                f"moment {moment} of {self.label} is not finite in row {labels[row]}; "
+                f"correct the function, θ or the row"
             )
         if across.any():
             raise JaxqrError(
@@ -180,11 +182,11 @@ class _Frozen:
 
 @partial(jax.jit, static_argnums=0)
 def _faults(moments: _Frozen, data: dict, theta: Array) -> tuple[Array, Array]:
-    """For each moment: its first row that is not finite, or −1; and whether rows affect others."""
-    whole = moments.whole(data, theta)
-    finite = jnp.isfinite(whole)
-    same = jnp.abs(moments(data, theta) - whole).max(axis=0) <= 1e-6 * jnp.abs(whole).max(axis=0)
-    return jnp.where(finite.all(axis=0), -1, finite.argmin(axis=0)), ~same
+    """Whether g is finite, and for each moment whether rows affect one another."""
+    some = {name: column[:: max(1, len(column) // 1000)] for name, column in data.items()}
+    whole = moments.whole(some, theta)
+    same = jnp.abs(moments(some, theta) - whole).max(axis=0) <= 1e-6 * jnp.abs(whole).max(axis=0)
+    return jnp.isfinite(moments.whole(data, theta)).all(), ~same
 
 
 @partial(jax.jit, static_argnums=0)
