@@ -12,13 +12,15 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-_CPU_BATCH_BYTES = 2**25
 _ACCELERATOR_SHARE = 0.25
 _MOST_THREADS = 8
 
 
-def compiler_options(light: bool = False) -> dict[str, Any]:
-    """For `jax.jit`. A `light` program runs so briefly that optimising it would not pay."""
+def compiler_options(light: bool = False, one_core: bool = False) -> dict[str, Any]:
+    """For `jax.jit`. A `light` program runs so briefly that optimising it would not pay.
+
+    One for `one_core` runs beside copies of itself, so its operations are not split among threads.
+    """
     if jax.default_backend() != "cpu":
         return {}
     options: dict[str, Any] = {
@@ -26,16 +28,19 @@ def compiler_options(light: bool = False) -> dict[str, Any]:
         "xla_backend_optimization_level": 0 if light else 1,
         "xla_cpu_prefer_vector_width": 512,
     }
+    if one_core:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_cpu_multi_thread_eigen"] = False
     if jax.__version_info__ < (0, 11):
         # The older code generator, while it exists, compiles faster and runs as fast.
         options["xla_cpu_use_fusion_emitters"] = False
     return options
 
 
-def batch_size(bytes_per_item: int) -> int:
+def batch_size(bytes_per_item: int, cache_bytes: int = 2**22) -> int:
     """How many items to run side by side: a cache's worth on a CPU, a share of a GPU's memory."""
     device = jax.local_devices()[0]
-    budget = _CPU_BATCH_BYTES
+    budget = cache_bytes
     if device.platform != "cpu":
         budget = int(device.memory_stats()["bytes_limit"] * _ACCELERATOR_SHARE)
     return max(1, budget // max(1, bytes_per_item))
@@ -62,7 +67,7 @@ def sharded_map(function: Callable[[Any, Array], Any], batch: int) -> Callable[[
         jax.shard_map(
             on_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
         ),
-        compiler_options=compiler_options(),
+        compiler_options=compiler_options(one_core=True),
     )
 
     def run(shared: Any, indices: Any) -> Any:

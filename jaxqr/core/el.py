@@ -93,7 +93,7 @@ def _solve_linear(multiplier: Array, data: _Data, rhs: Array) -> Array:
 def _step(state: _State, data: _Data) -> _State:
     moments, shares = data
     eps = jnp.finfo(shares.dtype).eps
-    inverse_z = jnp.where(shares > 0, 1 / (1 + state.multiplier @ moments), 0)
+    inverse_z = 1 / (1 + state.multiplier @ moments)
     weights = shares * inverse_z
     imbalance = moments @ weights
     direction = solve_psd(gram(moments.T, weights * inverse_z), imbalance)
@@ -114,7 +114,9 @@ def _solve(data: _Data, start: ArrayLike | None) -> tuple[Array, Array, Array]:
         start = jnp.asarray(start, shares.dtype)
         multiplier = jnp.where(_denominators(start, data).min() > 0.01, start, multiplier)
     state = _State(multiplier, jnp.int32(0), jnp.array(False))
-    state = iterate(_step, state, data, work=2 * moments.size + 4 * shares.size)
+    # With its moments at 0, a row without weight never bounds a step.
+    live = jnp.where(shares[None, :] > 0, moments, 0), shares
+    state = iterate(_step, state, live, work=2 * moments.size + 4 * shares.size)
 
     # Only the weights themselves can tell success: the steps also shrink as λ runs off to infinity.
     z, eps = _denominators(state.multiplier, data), jnp.finfo(shares.dtype).eps

@@ -65,7 +65,8 @@ def _draws_at_once(problem: Problem, nearby: Nearby | None) -> int:
     solved = n if nearby is None else nearby.rows.shape[1]
     moments = 0 if problem.information is None else 6 * len(problem.information.theta)
     values = n * (2 + moments) + solved * (4 * levels + 4) + min(solved, 32_768) * p
-    return min(batch_size(8 * values), 100)
+    # Draws share their passes over X, which is worth outgrowing the nearest caches for.
+    return min(batch_size(8 * values, cache_bytes=2**25), 100)
 
 
 def run_bootstrap(

@@ -75,8 +75,8 @@ def test_the_studys_own_draws_are_within_a_thousandth_of_a_standard_error():
 def test_draws_on_nearby_rows_are_optimal_for_all_rows(smoothing):
     """Whole clusters move the fit so far that some draws cross the other rows, and start again."""
     rng, n = np.random.default_rng(0), 40_960
-    X, clusters = rng.normal(size=(n, 2)), np.arange(n) // 128
-    y = X.sum(axis=1) + rng.normal(size=n) + rng.normal(size=n // 128)[clusters]
+    X, clusters = rng.normal(size=(n, 2)), np.arange(n) // 512
+    y = X.sum(axis=1) + rng.normal(size=n) + rng.normal(size=n // 512)[clusters]
     taus = np.array([0.9])
     problem = Problem(X, y, taus, np.ones(n), clusters=clusters, smoothing=smoothing)
     problem = stage(problem)[0]
