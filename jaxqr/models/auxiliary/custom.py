@@ -144,7 +144,7 @@ class Moments(Source):
         return slopes
 
 
-def _as_matrix(g: Callable, shape: tuple[int, ...], data: dict, theta: Array) -> Array:
+def _as_matrix(g: Callable, shape: tuple[int, ...], data: dict, theta: Any) -> Array:
     values = jnp.asarray(g(dict(data), theta.reshape(shape)), theta.dtype)
     return values[:, None] if values.ndim == 1 else values
 
