@@ -28,7 +28,7 @@ class _State(NamedTuple):
 @jax.jit
 @full_precision
 def default_bandwidth(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """A quarter of ((p + log n)/n)^0.4, times a robust scale of a robust fit's residuals.
+    """A fifth of ((p + log n)/n)^0.4, times a robust scale of a robust fit's residuals.
 
     n is the weights' effective size. The result is a tuning constant: it has no derivatives.
     """
@@ -38,7 +38,7 @@ def default_bandwidth(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = No
 
 def bandwidth_rule(scale: Array, data: Data) -> Array:
     n = effective_size(lax.stop_gradient(data.weights))
-    return scale * ((max(data.X.shape[1], 1) + jnp.log(n)) / n) ** 0.4 / 4
+    return scale * ((max(data.X.shape[1], 1) + jnp.log(n)) / n) ** 0.4 / 5
 
 
 def fit_pilot(data: Data, intercept: bool) -> Start:

@@ -119,10 +119,10 @@ def test_many_rows_have_a_zero_gradient_in_numpy():
         assert np.abs(np.append(scores.sum(axis=1), scores.sum(axis=0) @ X)).max() < 1e-5
 
 
-def test_the_bandwidth_is_a_quarter_of_the_usual_rate_for_standard_normal_errors():
+def test_the_bandwidth_is_a_fifth_of_the_usual_rate_for_standard_normal_errors():
     rng = np.random.default_rng(5)
     X = rng.normal(size=(4000, 2))
-    expected = ((2 + np.log(4000)) / 4000) ** 0.4 / 4
+    expected = ((2 + np.log(4000)) / 4000) ** 0.4 / 5
     assert default_bandwidth(X, X @ [5, -9] + rng.normal(size=4000)) == pytest.approx(
         expected, 0.06
     )
