@@ -37,7 +37,7 @@ def links(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # A real module, since pickles and dataclasses look theirs up.
     module = ModuleType("manual_page")
@@ -48,6 +48,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
+    if page.name == "README.md":
+        assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
