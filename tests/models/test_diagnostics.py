@@ -24,12 +24,20 @@ def test_the_summary_shows_the_gain():
     ratio = (aided.bse["x"] / plain.bse["x"]) ** 2
     assert ratio < 0.2
     shown = words(aided).partition("Variance over unaided, x ")[2].split()[0]
-    assert float(shown) == pytest.approx(ratio, rel=0.25)  # the two fits' densities differ
+    assert shown == f"{aided.diagnostics.variance_ratio.iloc[0, 0]:.3g}"
     assert f"Effective sample size {1 / np.sum(aided.weights**2):.1f} of 120" in words(aided)
     assert f"Largest weight {aided.weights.max():.3g}" in words(aided)
     assert aided.aux_test.df == 2
     assert "contradicts" not in words(aided)
     assert "help" not in words(aided)
+
+
+def test_the_variance_ratio_tends_to_its_closed_form():
+    """The moments give the slope's least-squares score, which takes 1 from an n·Var of 1.0533."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    data = pd.DataFrame({"x": x, "y": x + noise, "xy": x * (x + noise), "xx": x**2})
+    ratio = cqr("y ~ x", data, aux=TRUE).diagnostics.variance_ratio.iloc[0, 0]
+    assert ratio == pytest.approx(0.0533 / 1.0533, rel=0.1)
 
 
 def test_contradicted_information_is_called_so():
