@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxqr.core.data import Data
-from jaxqr.core.linalg import gram, invert_psd, solve_psd
+from jaxqr.core.linalg import gram, invert_psd, solve_psd, total
 from jaxqr.core.loops import redo_unless
 from jaxqr.core.rows import compress, scramble
 
@@ -27,7 +27,7 @@ class Hessian(NamedTuple):
 def gradient(data: Data, cdf: Array) -> tuple[Array, Array]:
     """In the intercepts and the slopes, from the kernel's distribution function (K, n)."""
     by_row = (cdf.sum(axis=0) - data.taus.sum()) * data.weights
-    for_intercepts, for_slopes = cdf @ data.weights - data.taus, by_row @ data.X
+    for_intercepts, for_slopes = cdf @ data.weights - data.taus, total(data.X, by_row)
     if data.pull is None:
         return for_intercepts, for_slopes
     levels = data.taus.shape[0]

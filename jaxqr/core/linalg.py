@@ -1,9 +1,11 @@
-"""Small symmetric systems, solved without LAPACK so that they vectorise over a batch."""
+"""Small symmetric systems and the sums that make them, without LAPACK so that they vectorise."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 _FEW = 3
+_MANY_CELLS = 2**20
+_BLOCKS = 64
 
 
 def invert_psd(matrix: Array) -> tuple[Array, Array]:
@@ -34,6 +36,15 @@ def invert_psd(matrix: Array) -> tuple[Array, Array]:
 def solve_psd(matrix: Array, rhs: Array) -> Array:
     """Solve matrix @ x = rhs, with zeros in x for columns that depend on earlier ones."""
     return invert_psd(matrix)[0] @ rhs
+
+
+def total(X: Array, weights: Array) -> Array:
+    """Σ w_i x_i. XLA spreads a batch of matrix–vector products over cores, but not a single one."""
+    n, p = X.shape
+    if n * p < _MANY_CELLS or p <= _FEW or n % _BLOCKS:
+        return weights @ X
+    blocks = weights.reshape(_BLOCKS, -1), X.reshape(_BLOCKS, -1, p)
+    return jnp.einsum("bi,bij->bj", *blocks).sum(axis=0)
 
 
 def gram(X: Array, weights: Array) -> Array:

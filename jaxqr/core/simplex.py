@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxqr.core.arrays import choose
+from jaxqr.core.linalg import total
 from jaxqr.core.loops import iterate
 
 # In place of a row: a coefficient pinned to its start, until a pair replaces it or for good.
@@ -41,7 +42,7 @@ class Pairs(NamedTuple):
     def gradient(self, residuals: Array) -> Array:
         scores = self.scores(residuals)
         if self.X.ndim == 2:
-            for_slopes = scores.sum(axis=0) @ self.X
+            for_slopes = total(self.X, scores.sum(axis=0))
         else:
             for_slopes = jnp.einsum("km,kmp->p", scores, self.X)
         return self.outside - jnp.concatenate([scores.sum(axis=1), for_slopes])
