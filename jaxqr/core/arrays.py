@@ -42,9 +42,12 @@ def effective_size(weights: Array) -> Array:
 
 
 def weighted_quantiles(values: Array, weights: Array, taus: Array) -> Array:
-    """For each τ, the smallest value at which the weights, which sum to 1, add up to τ."""
-    order = jnp.argsort(values)
-    reached = jnp.cumsum(weights[order])
+    """For each τ, the smallest value at which the weights, which sum to 1, add up to τ.
+
+    It uses only the arrays' methods, so NumPy arrays stay on the host.
+    """
+    order = values.argsort()
+    reached = weights[order].cumsum()
     # The slack decides alike, whatever the rounding, where a sum lands on τ itself.
     wanted = taus * (1 - 64 * jnp.finfo(weights.dtype).eps)
     ranks = (reached[None, :] < wanted[:, None]).sum(axis=1, dtype=jnp.int32)

@@ -94,7 +94,7 @@ def bootstrap_draw(
 ) -> Draws:
     """Refit on resample number `index`, with the bandwidth held fixed. Padding must come last.
 
-    `slopes_only` spares a sort, and leaves the intercepts of a smoothed composite fit smoothed.
+    `slopes_only` is as in `estimate`.
     """
     weights, calibrated, out_of_reach = resample(problem, fit, key, index, scheme)
     data = as_data(problem.X, problem.y, problem.taus, weights)

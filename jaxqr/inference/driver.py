@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from jaxqr.batching import batch_size, compiler_options, on_idle_cores, sharded_map
+from jaxqr.core.data import Data, Fit
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.bootstrap import bootstrap_draw
-from jaxqr.inference.estimator import estimate
+from jaxqr.inference.estimator import estimate, with_exact_intercepts
 from jaxqr.inference.nearby import Nearby, find_nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
 from jaxqr.inference.staging import pad_rows, padded, stage
@@ -31,7 +32,7 @@ def is_light(problem: Problem) -> bool:
 
 @cache
 def _estimator(light: bool) -> Any:
-    return jax.jit(estimate, compiler_options=compiler_options(light))
+    return jax.jit(partial(estimate, slopes_only=True), compiler_options=compiler_options(light))
 
 
 def _with_rows(fit: Estimate, resize: Any) -> Estimate:
@@ -46,8 +47,19 @@ def solve(problem: Problem) -> Estimate:
     staged, coordinates = stage(replace(problem, clusters=None))
     with jax.enable_x64(True):
         fit = jax.device_get(_estimator(is_light(staged))(staged))
+    coefficients = coordinates.to_user(problem, _finished(staged, fit))
     fit = _with_rows(fit, lambda weights: weights[: len(problem.y)])
-    return fit._replace(coefficients=coordinates.to_user(problem, fit.coefficients))
+    return fit._replace(coefficients=coefficients)
+
+
+def _finished(problem: Problem, fit: Estimate) -> np.ndarray:
+    """The coefficients with their exact intercepts: NumPy sorts ten times as fast as XLA."""
+    if fit.status != Status.OK:
+        return fit.coefficients
+    intercepts, slopes = problem.split(fit.coefficients)
+    data = Data(problem.X, problem.y, problem.taus, fit.weights)
+    levels = with_exact_intercepts(problem, data, Fit(intercepts, slopes, fit.status, fit.status))
+    return problem.join(levels.intercepts, slopes)
 
 
 @cache

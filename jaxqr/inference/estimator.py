@@ -20,13 +20,18 @@ from jaxqr.inference.problem import Estimate, Problem
 WORKING_TOLERANCE = 1e-4
 
 
-def estimate(problem: Problem) -> Estimate:
-    """Fit a problem. It composes with `jit`, `vmap` and `grad`."""
-    return estimate_each(problem, [problem.information])[0]
+def estimate(problem: Problem, slopes_only: bool = False) -> Estimate:
+    """Fit a problem. It composes with `jit`, `vmap` and `grad`.
+
+    `slopes_only` spares a sort, and leaves the intercepts of a smoothed composite fit smoothed.
+    """
+    return estimate_each(problem, [problem.information], slopes_only)[0]
 
 
 @full_precision
-def estimate_each(problem: Problem, informations: list[Information | None]) -> list[Estimate]:
+def estimate_each(
+    problem: Problem, informations: list[Information | None], slopes_only: bool = False
+) -> list[Estimate]:
     """One fit for each of `informations`. They share a pilot, and one compiled solver."""
     data = as_data(problem.X, problem.y, problem.taus, problem.weights)
     start = fit_pilot(data, problem.intercept)
@@ -39,7 +44,7 @@ def estimate_each(problem: Problem, informations: list[Information | None]) -> l
     def fit_with(weights: Array) -> tuple[Fit, Array]:
         weighted = data._replace(weights=weights)
         fit, unique = fit_levels(problem, weighted, bandwidth, start, tolerance)
-        return with_exact_intercepts(problem, weighted, fit), unique
+        return fit if slopes_only else with_exact_intercepts(problem, weighted, fit), unique
 
     calibrations = [calibrate(each, data.weights) if each else None for each in informations]
     weightings = jnp.stack([(each or data).weights for each in calibrations])
