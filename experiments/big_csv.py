@@ -1,6 +1,7 @@
 """Time `jaxqr fit` on CSV files of 20 columns, and see that its cost is linear in the rows.
 
-Each time is that of the whole process with no compilation cache, standard errors included.
+Each time is that of the whole process, standard errors included. There is no compilation cache,
+except under "run again".
 """
 
 import argparse
@@ -31,16 +32,18 @@ def main() -> None:
     parser.add_argument("--digits", type=int, help="decimals to write (default: every digit)")
     options = parser.parse_args()
 
-    print(
-        "| rows | file | time | CPU time | peak memory | time a million more rows | worst slope |"
-    )
+    print("| rows | file | time | run again | peak memory | a million more rows | worst slope |")
     print("|---|---|---|---|---|---|---|")
     before = None
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "big.csv")
         for rows in sorted(set(options.rows)):
             write(path, rows, options.digits)
-            run = measure(sys.executable, "-m", "jaxqr", "fit", path, "y ~ .", "--format", "csv")
+            command = sys.executable, "-m", "jaxqr", "fit", path, "y ~ .", "--format", "csv"
+            run = measure(*command)
+            cache = {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": folder}
+            measure(*command, **cache)
+            again = measure(*command, **cache)
             _, *slopes = csv.DictReader(io.StringIO(run.output))
             worst = max(abs(float(row["estimate"]) - 1) / float(row["std_error"]) for row in slopes)
             if len(slopes) != SLOPES or not worst < 5:
@@ -50,7 +53,7 @@ def main() -> None:
             )
             print(
                 f"| {rows:,} | {path.stat().st_size / 1e6:.0f} MB | {run.seconds:.1f} s "
-                f"| {run.cpu_seconds:.1f} s | {run.peak_bytes / 2**30:.2f} GiB | {extra} "
+                f"| {again.seconds:.1f} s | {run.peak_bytes / 2**30:.2f} GiB | {extra} "
                 f"| {worst:.1f} standard errors from the truth |",
                 flush=True,
             )
