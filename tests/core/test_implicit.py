@@ -97,7 +97,8 @@ def test_forward_reverse_and_second_derivatives_in_every_input(function):
 def test_a_failed_lane_has_nan_derivatives_and_spares_the_rest(function):
     lanes = jax.tree.map(lambda *leaves: np.stack(leaves), inputs(0), inputs(1))
     gradient = jax.jit(jax.grad(lambda lanes: jax.vmap(function)(lanes).sum()))
-    healthy = gradient(lanes)
+    # JAX may still be reading X, without a copy, when the call returns.
+    healthy = jax.block_until_ready(gradient(lanes))
     lanes["X"][1, :, 1] = lanes["X"][1, :, 0]
     mixed = gradient(lanes)
     assert np.isnan(mixed["y"][1]).any()
