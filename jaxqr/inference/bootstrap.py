@@ -12,7 +12,7 @@ from jaxqr.core.arrays import full_precision
 from jaxqr.core.data import Start, as_data
 from jaxqr.core.status import first_failure
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.estimator import WORKING_TOLERANCE, fit_levels, with_exact_intercepts
+from jaxqr.inference.estimator import WORKING_TOLERANCE, exact_intercepts, fit_levels
 from jaxqr.inference.information import calibrate_draw
 from jaxqr.inference.nearby import Nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
@@ -102,7 +102,7 @@ def bootstrap_draw(
     start = Start(problem.split(fit.coefficients)[1], fit.scale, centre)
     refit, _ = fit_levels(problem, data, fit.bandwidth, start, WORKING_TOLERANCE, nearby)
     if not slopes_only:
-        refit = with_exact_intercepts(problem, data, refit)
+        refit = refit._replace(intercepts=exact_intercepts(problem, data, *refit[:2]))
     status = first_failure(
         (fit.status != 0, fit.status), (calibrated != 0, calibrated), (True, refit.status)
     )

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from jaxqr.batching import batch_size, compiler_options, on_idle_cores, sharded_map
-from jaxqr.core.data import Data, Fit
+from jaxqr.core.data import Data
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.bootstrap import bootstrap_draw
-from jaxqr.inference.estimator import estimate, with_exact_intercepts
+from jaxqr.inference.estimator import estimate, exact_intercepts
 from jaxqr.inference.nearby import Nearby, find_nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
 from jaxqr.inference.staging import pad_rows, padded, stage
@@ -58,8 +58,7 @@ def _finished(problem: Problem, fit: Estimate) -> np.ndarray:
         return fit.coefficients
     intercepts, slopes = problem.split(fit.coefficients)
     data = Data(problem.X, problem.y, problem.taus, fit.weights)
-    levels = with_exact_intercepts(problem, data, Fit(intercepts, slopes, fit.status, fit.status))
-    return problem.join(levels.intercepts, slopes)
+    return problem.join(exact_intercepts(problem, data, intercepts, slopes), slopes)
 
 
 @cache

@@ -44,7 +44,9 @@ def estimate_each(
     def fit_with(weights: Array) -> tuple[Fit, Array]:
         weighted = data._replace(weights=weights)
         fit, unique = fit_levels(problem, weighted, bandwidth, start, tolerance)
-        return fit if slopes_only else with_exact_intercepts(problem, weighted, fit), unique
+        if not slopes_only:
+            fit = fit._replace(intercepts=exact_intercepts(problem, weighted, *fit[:2]))
+        return fit, unique
 
     calibrations = [calibrate(each, data.weights) if each else None for each in informations]
     weightings = jnp.stack([(each or data).weights for each in calibrations])
@@ -61,12 +63,11 @@ def estimate_each(
     return [finish(*each) for each in enumerate(calibrations)]
 
 
-def with_exact_intercepts(problem: Problem, data: Data, fit: Fit) -> Fit:
+def exact_intercepts(problem: Problem, data: Data, intercepts: Array, slopes: Array) -> Array:
     """Smoothing biases a composite fit's quantiles, hardly its slopes: take the former afresh."""
     if not problem.composite or problem.smoothing == "exact":
-        return fit
-    residuals = data.y - data.X @ fit.slopes[0]
-    return fit._replace(intercepts=weighted_quantiles(residuals, data.weights, data.taus))
+        return intercepts
+    return weighted_quantiles(data.y - data.X @ slopes[0], data.weights, data.taus)
 
 
 def fit_levels(
