@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dgeqrt
 
 # A column depends on earlier ones if they explain all but this share of its spread, as in R's lm.
@@ -23,17 +24,22 @@ def triangular_factor(
     Unlike Z'Z itself, R keeps its digits where columns are offset or nearly dependent.
     """
     width = intercept + X.shape[1] + (y is not None)
+    columns = slice(int(intercept), intercept + X.shape[1])
+    # Measured from one of its rows, X leaves rounding in proportion to its spread, not its size.
+    origin = intercept * X[0 if scale is None else scale.argmax()]
     factor = np.zeros((width, width))
     for rows in row_blocks(X):
         stack = np.ones((width + len(X[rows]), width), order="F")
         stack[:width], block = factor, stack[width:]
-        block[:, intercept : intercept + X.shape[1]] = X[rows]
+        block[:, columns] = X[rows]
+        block[:, columns] -= origin
         if y is not None:
             block[:, -1] = y[rows]
         if scale is not None:
             block *= scale[rows, None]
         # On tall blocks, LAPACK's recursive QR is five times as fast as the one that NumPy calls.
         factor = np.triu(dgeqrt(min(width, 32), stack, overwrite_a=True)[0][:width])
+    factor[0, columns] += factor[0, 0] * origin
     return factor
 
 
@@ -62,11 +68,18 @@ def _dependence(factor: np.ndarray, intercept: bool) -> tuple[int, list[int]] | 
     size = np.linalg.norm(factor, axis=0)
     # Beside an intercept, the first row holds the columns' means and the rest their spread.
     spread = np.linalg.norm(factor[int(intercept) :], axis=0)
-    noise = _DEPENDENT * spread + _ROUNDING * size
-    dependent = np.flatnonzero(np.abs(np.diag(factor)) <= noise)
+    left = np.abs(np.diag(factor))
+    # Column j: 1 for itself, and the sizes of the earlier columns' parts in its best combination.
+    unit = factor / np.where(left > 0, np.diag(factor), 1)[:, None]
+    parts = np.abs(
+        solve_triangular(unit, np.eye(len(unit)), unit_diagonal=True, check_finite=False)
+    )
+    # Each part brings its own rounding, which an offset makes large.
+    with np.errstate(over="ignore", invalid="ignore"):  # only past the first dependent column
+        noise = _DEPENDENT * spread + _ROUNDING * size @ parts
+    dependent = np.flatnonzero(left <= noise)
     if not dependent.size:
         return None
     j = int(dependent[0])
-    combination = np.linalg.solve(factor[:j, :j], factor[:j, j])
     reach = np.where(np.arange(j) < intercept, size[:j], spread[:j])
-    return j, np.flatnonzero(np.abs(combination) * reach > 10 * noise[j]).tolist()
+    return j, np.flatnonzero(parts[:j, j] * reach > 10 * noise[j]).tolist()

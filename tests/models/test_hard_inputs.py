@@ -46,6 +46,7 @@ def changed(column, row, value):
         ("y ~ a + b + again", "'again' is a combination of 'a';"),
         ("y ~ a + b + I(1e9 * a - 3e9 * b)", "is a combination of 'a', 'b';"),
         ("y ~ a + b + I(a + 1.7e9)", "is a combination of 'Intercept', 'a';"),
+        ("y ~ I(b + 1.7e12) + I(a + b + 1.7e12) + a", "'a' is a combination of"),
         ("y ~ a + tenth + b", "'tenth' is constant"),
         ("y ~ a + C(tenth)", r"'C\(tenth\)' is constant"),
         ("y ~ a + I(0 * b)", "is zero in every row"),
