@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxqr.batching import batch_size, compiler_options, on_idle_cores, sharded_map
+from jaxqr.batching import batch_size, on_idle_cores, sharded_map
 from jaxqr.core.data import Data
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
@@ -15,24 +15,11 @@ from jaxqr.inference.bootstrap import bootstrap_draw
 from jaxqr.inference.estimator import estimate, exact_intercepts
 from jaxqr.inference.nearby import Nearby, find_nearby
 from jaxqr.inference.problem import Draws, Estimate, Problem
-from jaxqr.inference.staging import pad_rows, padded, stage
-
-__all__ = ["MOST_DRAWS", "padded", "run_bootstrap", "solve"]
+from jaxqr.inference.programs import run_compiled
+from jaxqr.inference.staging import pad_rows, stage
 
 MOST_DRAWS = 1_000_000
 _MOST_STORED = 250_000_000
-_LIGHT_WORK = 8192
-
-
-def is_light(problem: Problem) -> bool:
-    """Whether one fit is so quick that only the time to compile it matters."""
-    n, p = problem.X.shape
-    return n * len(problem.taus) * (1 if problem.composite else p + 1) <= _LIGHT_WORK
-
-
-@cache
-def _estimator(light: bool) -> Any:
-    return jax.jit(partial(estimate, slopes_only=True), compiler_options=compiler_options(light))
 
 
 def _with_rows(fit: Estimate, resize: Any) -> Estimate:
@@ -45,8 +32,7 @@ def _with_rows(fit: Estimate, resize: Any) -> Estimate:
 def solve(problem: Problem) -> Estimate:
     """Fit a problem of NumPy arrays. A failure comes back as a status."""
     staged, coordinates = stage(replace(problem, clusters=None))
-    with jax.enable_x64(True):
-        fit = jax.device_get(_estimator(is_light(staged))(staged))
+    fit = run_compiled(estimate, staged, slopes_only=True)
     coefficients = coordinates.to_user(problem, _finished(staged, fit))
     fit = _with_rows(fit, lambda weights: weights[: len(problem.y)])
     return fit._replace(coefficients=coefficients)

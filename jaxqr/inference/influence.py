@@ -6,7 +6,6 @@ at the default bandwidth averages over those jumps, and stands in for it.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ from jaxqr.core.data import as_data
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.estimator import estimate
 from jaxqr.inference.problem import Estimate, Problem
+from jaxqr.inference.programs import run_compiled
 from jaxqr.inference.staging import stage
 
 
@@ -41,7 +41,9 @@ def _derivatives(problem: Problem, fit: Estimate, which: slice, in_theta: bool) 
             bandwidth = bandwidth_rule(fit.scale, data)
             staged = replace(staged, kernel="logistic")
         staged = replace(staged, smoothing="given", bandwidth=np.float64(bandwidth))
-        derivatives = np.array(_pull_back(staged, linear_part.T[which], in_theta)).T
+    derivatives = np.array(
+        run_compiled(_pull_back, staged, linear_part.T[which], in_theta=in_theta)
+    ).T
     if not np.isfinite(derivatives).all():
         raise JaxqrError(
             "the estimate has no derivative here, since too few rows lie near the fit; "
@@ -50,7 +52,6 @@ def _derivatives(problem: Problem, fit: Estimate, which: slice, in_theta: bool) 
     return derivatives
 
 
-@partial(jax.jit, static_argnames="in_theta")
 def _pull_back(problem: Problem, combinations: Array, in_theta: bool) -> Array:
     """The gradient of each combination of coefficients, one at a time to bound the memory."""
     information = problem.information

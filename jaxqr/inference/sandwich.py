@@ -17,16 +17,16 @@ from jax import Array, lax
 from jaxqr.core.arrays import full_precision
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.linalg import gram, invert_psd, solve_psd
-from jaxqr.inference.driver import padded
 from jaxqr.inference.information import Calibration, Information
 from jaxqr.inference.linearisation import MOST_LEVERAGE, Linearisation, linearise, whiten
 from jaxqr.inference.problem import Estimate, Problem
+from jaxqr.inference.programs import run_compiled
+from jaxqr.inference.staging import padded
 
 
 def sandwich(problem: Problem, fit: Estimate) -> np.ndarray:
     """`sandwich_covariance` from NumPy arrays, in float64."""
-    with jax.enable_x64(True):
-        return np.asarray(_compiled(*padded_fit(problem, fit))[0])
+    return run_compiled(_with_and_without, *padded_fit(problem, fit))[0]
 
 
 def variance_ratios(problem: Problem, fit: Estimate) -> np.ndarray:
@@ -35,8 +35,8 @@ def variance_ratios(problem: Problem, fit: Estimate) -> np.ndarray:
     Both take the density from this fit. A second fit's own estimate would add its noise, which at
     one level and a few hundred rows can be larger than the gain.
     """
-    with jax.enable_x64(True), np.errstate(divide="ignore", invalid="ignore"):
-        aided, unaided = jax.device_get(_compiled(*padded_fit(problem, fit)))
+    aided, unaided = run_compiled(_with_and_without, *padded_fit(problem, fit))
+    with np.errstate(divide="ignore", invalid="ignore"):
         return np.diag(aided) / np.diag(unaided)
 
 
@@ -98,9 +98,6 @@ def _with_and_without(problem: Problem, fit: Estimate) -> tuple[Array, Array]:
         covariance_of_mean(left, weights, clusters) + unseen + outside,
         covariance_of_mean(plain - (shares @ plain)[None, :], shares, clusters) + unseen,
     )
-
-
-_compiled = jax.jit(_with_and_without)
 
 
 def covariance_of_mean(values: Array, weights: Array, clusters: Array | None) -> Array:

@@ -13,10 +13,10 @@ from jaxqr.errors import JaxqrError
 from jaxqr.inference.agreement import agreement_test
 from jaxqr.inference.information import Information, calibrate, kish_rows
 from jaxqr.inference.problem import Estimate, Problem
+from jaxqr.inference.programs import run_compiled
 from jaxqr.inference.sandwich import padded_fit, variance_ratios
 from jaxqr.models.auxiliary import Resolved
 
-_test = jax.jit(agreement_test)
 _calibrate = jax.jit(calibrate)
 
 
@@ -31,9 +31,8 @@ class AuxTest(NamedTuple):
 def aux_test(problem: Problem, fit: Estimate) -> AuxTest:
     from scipy.special import chdtrc
 
-    with jax.enable_x64(True):
-        problem, fit = padded_fit(problem, fit)
-        statistic, df = (value.item() for value in _test(problem, fit.calibration))
+    problem, fit = padded_fit(problem, fit)
+    statistic, df = (v.item() for v in run_compiled(agreement_test, problem, fit.calibration))
     return AuxTest(statistic, df, float(chdtrc(df, statistic)) if df else 1.0)
 
 
