@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import jit_light
 from scipy import optimize
 
 from jaxqr import JaxqrError
@@ -91,7 +92,7 @@ def test_derivatives_with_a_redundant_bias_and_a_penalty_that_closes_over_its_we
         return np.array([function(point + m) - function(point - m) for m in moves]) / (2 * step)
 
     point = np.array([0.0, 0.1, 0.01])
-    second, first = jax.jit(
+    second, first = jit_light(
         jax.jacfwd(lambda p: (jax.grad(quantile_at_two)(p),) * 2, has_aux=True)
     )(point)
     np.testing.assert_allclose(first, differences(expected, point, 1e-6), rtol=1e-5)

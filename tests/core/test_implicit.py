@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import jit_light
 
 from jaxqr.core import el_weights, fit_exact, fit_smoothed
 from jaxqr.core.implicit import implicit_root
@@ -79,7 +80,7 @@ def test_forward_reverse_and_second_derivatives_in_every_input(function):
         pairs = enumerate(point.items())
         return function({name: value + t[i] * directions[name] for i, (name, value) in pairs})
 
-    @jax.jit
+    @jit_light
     @jax.vmap
     def everything(t):
         return *jax.value_and_grad(along)(t), jax.jacfwd(along)(t), jax.hessian(along)(t)

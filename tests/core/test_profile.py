@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import jit_light
 from numpy.testing import assert_allclose
 
 from jaxqr.core.profile import profile_theta
@@ -81,7 +82,7 @@ def test_derivatives_of_every_order_match_central_differences():
         )
         return found.theta.prod() + 10 * found.multiplier[2]
 
-    @jax.jit
+    @jit_light
     @jax.vmap
     def derivatives(v):
         """Forward over reverse yields the value, both gradients and the Hessian at once."""

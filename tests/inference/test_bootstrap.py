@@ -3,6 +3,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from compiling import jit_as_front
 from scipy import stats
 from scipy.special import expit
 
@@ -46,7 +47,7 @@ def test_the_studys_own_draws_are_within_a_thousandth_of_a_standard_error():
     """Each draw is solved again from a cold start, to the limit of float64."""
     config, taus = read(find("paper"), None, None, None), np.arange(1, 20) / 20
 
-    @jax.jit
+    @jit_as_front
     def both(cell, root, number):
         data_key, key = keys_of(root, number)
         X, y, weights, information = draw_sample(config, Shape(100, 5000), cell, data_key)

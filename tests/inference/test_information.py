@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from compiling import jit_as_front
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -23,8 +24,8 @@ from jaxqr.inference.problem import Problem
 REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
 PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])
 ONES = np.ones(70)
-calibrated = jax.jit(calibrate)
-agreement = jax.jit(agreement_test)
+calibrated = jit_as_front(calibrate)
+agreement = jit_as_front(agreement_test)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -103,7 +104,7 @@ def test_each_draw_redraws_the_outside_estimate_and_meets_it():
     information = regression_information(Z, y, np.array([1.0, 2.0]), cov, includes_sample=True)
     counts = rng.multinomial(70, ONES / 70, size=2000).astype(float)
 
-    @jax.jit
+    @jit_as_front
     def draw_all(counts):
         keys = jax.random.split(jax.random.key(0), 2000)
         fitted = calibrate(information, ONES)

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import jit_as_front
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -19,7 +19,7 @@ X, NOISE, FIRST, SECOND = np.random.default_rng(0).normal(size=(4, N))
 LEVELS = np.arange(1, 20) / 20
 
 
-@jax.jit
+@jit_as_front
 def covariance_at(problem, coefficients):
     weights, calibration = problem.weights / problem.weights.sum(), None
     if problem.information is not None:

@@ -1,0 +1,15 @@
+"""`jax.jit` for the tests' largest programs, which would otherwise spend their time compiling."""
+
+import jax
+
+from jaxqr.batching import compiler_options
+
+
+def jit_as_front(function):
+    """With the options that `rq`, `cqr` and studies compile with."""
+    return jax.jit(function, compiler_options=compiler_options())
+
+
+def jit_light(function):
+    """As the front compiles a small fit: for programs that run a few times on a few rows."""
+    return jax.jit(function, compiler_options=compiler_options(light=True))
