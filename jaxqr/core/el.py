@@ -25,6 +25,8 @@ from jaxqr.errors import JaxqrError
 
 _MOST_STEPS = 200
 _LARGEST_LOSS = 0.6
+# `solve_psd` skips a moment that the others explain but for this share, in float64.
+_REDUNDANT = 2.0**-22
 
 
 class ELWeights(NamedTuple):
@@ -41,6 +43,7 @@ _Data = tuple[Array, Array]  # the moments (r, n), and base weights that sum to 
 class _State(NamedTuple):
     multiplier: Array
     steps: Array
+    converged: Array
     done: Array
 
 
@@ -104,7 +107,7 @@ def _step(state: _State, data: _Data) -> _State:
     separated = loss <= eps**0.7 * jnp.sqrt(decrement)
     length = _LARGEST_LOSS / jnp.maximum(loss, _LARGEST_LOSS)
     done = converged | separated | jnp.isnan(loss) | (state.steps + 1 >= _MOST_STEPS)
-    return _State(state.multiplier + length * direction, state.steps + 1, done)
+    return _State(state.multiplier + length * direction, state.steps + 1, converged, done)
 
 
 def _solve(data: _Data, start: ArrayLike | None) -> tuple[Array, Array, Array]:
@@ -113,7 +116,7 @@ def _solve(data: _Data, start: ArrayLike | None) -> tuple[Array, Array, Array]:
     if start is not None:
         start = jnp.asarray(start, shares.dtype)
         multiplier = jnp.where(_denominators(start, data).min() > 0.01, start, multiplier)
-    state = _State(multiplier, jnp.int32(0), jnp.array(False))
+    state = _State(multiplier, jnp.int32(0), jnp.array(False), jnp.array(False))
     # With its moments at 0, a row without weight never bounds a step.
     live = jnp.where(shares[None, :] > 0, moments, 0), shares
     state = iterate(_step, state, live, work=2 * moments.size + 4 * shares.size)
@@ -121,7 +124,9 @@ def _solve(data: _Data, start: ArrayLike | None) -> tuple[Array, Array, Array]:
     # Only the weights themselves can tell success: the steps also shrink as λ runs off to infinity.
     z, eps = _denominators(state.multiplier, data), jnp.finfo(shares.dtype).eps
     weights, tolerance = shares / z, eps**0.65
-    balanced = jnp.all(jnp.abs(moments @ weights) <= tolerance * (jnp.abs(moments) @ weights))
+    # Convergence vouches for all but the skipped moments, such as a total kept in single precision.
+    allowed = jnp.maximum(tolerance, _REDUNDANT * state.converged.astype(z.dtype))
+    balanced = jnp.all(jnp.abs(moments @ weights) <= allowed * (jnp.abs(moments) @ weights))
     solved = balanced & (jnp.abs(weights.sum() - 1) <= tolerance)
     # The root of a negative weight is NaN, so one product tests every input.
     valid = jnp.isfinite(jnp.abs(moments) @ jnp.sqrt(shares)).all()

@@ -72,6 +72,13 @@ def test_moments_of_very_different_size_and_redundant_ones_work():
     assert_allclose(weights_for(aux, data), expected, rtol=1e-9)
 
 
+def test_a_total_kept_in_single_precision_is_redundant_unless_its_target_is_off():
+    data = DATA[["x", "y"]].assign(total=DATA.x + DATA.y).astype("float32")
+    expected = weights_for(KnownMeans({"x": 0, "y": 1.3}), data)
+    assert_allclose(weights_for(KnownMeans({"x": 0, "y": 1.3, "total": 1.3}), data), expected)
+    assert np.isnan(weights_for(KnownMeans({"x": 0, "y": 1.3, "total": 1.30001}), data)).all()
+
+
 def test_rounded_shares_and_levels_given_as_text():
     rounded = weights_for(KnownMeans({"kind": {"a": 0.33, "b": 0.33, "c": 0.33}}))
     assert_allclose(pd.Series(rounded).groupby(DATA.kind).sum(), 1 / 3)
@@ -217,6 +224,7 @@ REFUSED = {
     "label both": lambda: published(cov=pd.DataFrame(np.eye(2))),
     r"center\(x\) would take its centre": lambda: published(formula="y ~ center(x)"),
     r"I\(2 \* x\) is a combination": lambda: ExternalRegression.fit("y ~ x + I(2 * x)", BIG),
+    "x is a combination": lambda: ExternalRegression.fit("y ~ I(x + 1.7e9) + x", BIG),
     "2 complete rows for 2": lambda: ExternalRegression.fit("y ~ x", BIG.head(2)),
     "either theta=": lambda: Moments(first_two),
     "pass it as theta=": lambda: Moments(first_two, start=[0], nobs=10),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.information import regression_moments
+from jaxqr.inference.triangular import first_dependence
 from jaxqr.models import frames
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_numbers
 
@@ -71,13 +72,15 @@ class ExternalRegression(Source):
                 f"the outside regression has {len(y)} complete rows for {len(terms)} "
                 f"coefficients; give it more rows or fewer terms"
             )
-        basis, triangle = np.linalg.qr(Z)
-        dependent = np.abs(np.diag(triangle)) <= 1e-11 * np.linalg.norm(Z, axis=0)
-        if dependent.any():
+        if found := first_dependence(X, design.intercept):
             raise JaxqrError(
-                f"in the outside regression, {terms[dependent.argmax()]} is a combination of the "
+                f"in the outside regression, {terms[found[0]]} is a combination of the "
                 f"terms before it; drop it from {formula!r}"
             )
+        # Centred first, so that a column such as a timestamp keeps its digits.
+        centre = np.append(0, X.mean(axis=0)) if design.intercept else 0
+        basis, triangle = np.linalg.qr(Z - centre)
+        triangle[0] += triangle[0, 0] * centre
         projection = basis.T @ y
         scores = basis * (y - basis @ projection)[:, None]
         root = np.linalg.solve(triangle, np.transpose(np.linalg.qr(scores, mode="r")))
