@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dgeqrt
+from scipy.linalg.lapack import dgeqrt, dtrtri
 
 # A column depends on earlier ones if they explain all but this share of its spread, as in R's lm.
 _DEPENDENT = 1e-7
@@ -71,9 +70,9 @@ def _dependence(factor: np.ndarray, intercept: bool) -> tuple[int, list[int]] | 
     left = np.abs(np.diag(factor))
     # Column j: 1 for itself, and the sizes of the earlier columns' parts in its best combination.
     unit = factor / np.where(left > 0, np.diag(factor), 1)[:, None]
-    parts = np.abs(
-        solve_triangular(unit, np.eye(len(unit)), unit_diagonal=True, check_finite=False)
-    )
+    np.fill_diagonal(unit, 1)
+    # A triangular solve would wake BLAS's threads, which then spin while the fit needs the cores.
+    parts = np.abs(dtrtri(unit)[0])
     # Each part brings its own rounding, which an offset makes large.
     with np.errstate(over="ignore", invalid="ignore"):  # only past the first dependent column
         noise = _DEPENDENT * spread + _ROUNDING * size @ parts
