@@ -11,6 +11,7 @@ from jaxqr.batching import batch_size, on_idle_cores, sharded_map
 from jaxqr.core.data import Data
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.blas import one_blas_thread
 from jaxqr.inference.bootstrap import bootstrap_draw
 from jaxqr.inference.estimator import estimate, exact_intercepts
 from jaxqr.inference.nearby import Nearby, find_nearby
@@ -44,7 +45,8 @@ def _finished(problem: Problem, fit: Estimate) -> np.ndarray:
         return fit.coefficients
     intercepts, slopes = problem.split(fit.coefficients)
     data = Data(problem.X, problem.y, problem.taus, fit.weights)
-    return problem.join(exact_intercepts(problem, data, intercepts, slopes), slopes)
+    with one_blas_thread(problem.X):
+        return problem.join(exact_intercepts(problem, data, intercepts, slopes), slopes)
 
 
 @cache
@@ -87,7 +89,8 @@ def run_bootstrap(
     staged, coordinates = stage(problem)
     start = _with_rows(fit, lambda weights: pad_rows(weights, len(staged.y), 0))
     start = start._replace(coefficients=coordinates.to_solver(problem, fit.coefficients))
-    nearby = find_nearby(staged, start)
+    with one_blas_thread(staged.X):
+        nearby = find_nearby(staged, start)
 
     batch = _draws_at_once(staged, nearby)
     chunk = batch * jax.local_device_count()

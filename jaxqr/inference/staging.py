@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxqr.batching import cores
 from jaxqr.core.rows import spread_rows
+from jaxqr.inference.blas import one_blas_thread
 from jaxqr.inference.problem import Problem, Values
 
 _BLOCK_BYTES = 2**23
@@ -105,7 +106,6 @@ def _coordinates(problem: Problem) -> Coordinates:
 
 def stage(problem: Problem) -> tuple[Problem, Coordinates]:
     """The problem in the solvers' coordinates, padded, with one copy of X."""
-    coordinates = _coordinates(problem)
     n, p = problem.X.shape
     X = _aligned_empty((padded_size(n), p), np.dtype(float))
     X[n:] = 0
@@ -117,9 +117,11 @@ def stage(problem: Problem) -> tuple[Problem, Coordinates]:
         if coordinates.rotation is not None:
             X[rows] = X[rows] @ coordinates.rotation
 
-    if n <= block:
-        convert(0)
-    else:
-        with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(convert, range(0, n, block)))
+    with one_blas_thread(X):
+        coordinates = _coordinates(problem)
+        if n <= block:
+            convert(0)
+        else:
+            with ThreadPoolExecutor(cores()) as pool:
+                list(pool.map(convert, range(0, n, block)))
     return padded(replace(problem, X=X, y=problem.y - coordinates.level, centred=True)), coordinates

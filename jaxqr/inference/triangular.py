@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dgeqrt, dtrtri
 
+from jaxqr.inference.blas import one_blas_thread
+
 # A column depends on earlier ones if they explain all but this share of its spread, as in R's lm.
 _DEPENDENT = 1e-7
 _ROUNDING = 16 * np.finfo(np.float64).eps
@@ -55,7 +57,8 @@ def first_dependence(X: np.ndarray, intercept: bool) -> tuple[int, list[int]] | 
     rows = max(256, 4 * X.shape[1])
     while True:
         step = max(1, len(X) // rows)
-        found = _dependence(triangular_factor(X[::step], intercept), intercept)
+        with one_blas_thread(X):
+            found = _dependence(triangular_factor(X[::step], intercept), intercept)
         if found is None or step == 1:
             return found
         rows *= 16
@@ -71,7 +74,6 @@ def _dependence(factor: np.ndarray, intercept: bool) -> tuple[int, list[int]] | 
     # Column j: 1 for itself, and the sizes of the earlier columns' parts in its best combination.
     unit = factor / np.where(left > 0, np.diag(factor), 1)[:, None]
     np.fill_diagonal(unit, 1)
-    # A triangular solve would wake BLAS's threads, which then spin while the fit needs the cores.
     parts = np.abs(dtrtri(unit)[0])
     # Each part brings its own rounding, which an offset makes large.
     with np.errstate(over="ignore", invalid="ignore"):  # only past the first dependent column

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.blas import one_blas_thread
 from jaxqr.inference.information import regression_moments
 from jaxqr.inference.triangular import first_dependence
 from jaxqr.models import frames
@@ -120,7 +121,8 @@ class ExternalRegression(Source):
         Z, terms = _with_intercept(X, y, design, frame)
         coef = self._matched(terms)
         # Centred instruments give the same weights, and survive columns such as timestamps.
-        instruments = Z - np.append(0, shares @ X) if design.intercept else Z
+        with one_blas_thread(X):
+            instruments = Z - np.append(0, shares @ X) if design.intercept else Z
         return Conditions(
             regression_moments,
             (instruments, Z, y),
