@@ -1,6 +1,6 @@
 """Race jaxqr against R's and Python's quantile regression, on the same data and cores.
 
-    python experiments/benchmark.py                       # every row, about ten minutes
+    python experiments/benchmark.py                       # every row, ten to fifteen minutes
     python experiments/benchmark.py study "exact-*" --only ours
     python experiments/benchmark.py --gpu                 # no rivals; checked against the CPU
 
