@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from jaxqr.inference.driver import solve
-from jaxqr.inference.information import Information, regression_moments
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.information import Information, regression_moments
+from jaxqr.estimation.problem import Problem
 from jaxqr.models.auxiliary.resolution import effective_rows
+from jaxqr.runtime.driver import solve
 
 # The law of a standard error, and how fast its spread grows with x1.
 LAWS = {

@@ -10,15 +10,15 @@ import numpy as np
 from scipy import stats
 from validity_designs import CLUSTER_SIZE, draw_problems, true_slope
 
-from jaxqr.batching import batch_size, sharded_map
+from jaxqr.estimation.bootstrap import bootstrap_draws
+from jaxqr.estimation.estimator import estimate
+from jaxqr.estimation.information import calibrate
 from jaxqr.inference.agreement import agreement_test
-from jaxqr.inference.bootstrap import bootstrap_draws
 from jaxqr.inference.classical import classical_covariance
-from jaxqr.inference.driver import solve
-from jaxqr.inference.estimator import estimate
-from jaxqr.inference.information import calibrate
 from jaxqr.inference.intervals import bootstrap_interval, default_se
 from jaxqr.inference.sandwich import sandwich_covariance
+from jaxqr.runtime.batching import batch_size, sharded_map
+from jaxqr.runtime.driver import solve
 
 # Replicates are drawn in blocks, so that a longer run begins with a shorter one's.
 BLOCK = 250

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.triangular import first_dependence
 from jaxqr.models.api import cqr, rq
-from jaxqr.models.fit import Fit
-from jaxqr.models.limits import check_design_size
+from jaxqr.models.results.fit import Fit
+from jaxqr.runtime.limits import check_design_size
+from jaxqr.runtime.triangular import first_dependence
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxqr.batching import compiler_options
+from jaxqr.runtime.batching import compiler_options
 
 
 def jit_as_front(function):

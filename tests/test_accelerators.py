@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxqr.inference.bootstrap import bootstrap_draw
-from jaxqr.inference.estimator import estimate
-from jaxqr.inference.nearby import Nearby
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.estimator import estimate
+from jaxqr.estimation.nearby import Nearby
+from jaxqr.estimation.problem import Problem
 from jaxqr.study.config import find, read
 from jaxqr.study.configured import plan
 

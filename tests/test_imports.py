@@ -11,17 +11,16 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "jaxqr"
 # A part may import those on the lines above its own.
 LAYERS = [
-    {"errors", "text"},
-    {"core", "tomlfile", "datasets"},
-    {"batching"},
+    {"errors"},
+    {"core", "tomlfile", "datasets", "report"},
+    {"estimation"},
+    {"runtime"},
     {"inference"},
-    {"models", "plots", "study"},
+    {"models", "study"},
     {"cli", "sklearn"},
     {"__main__"},
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
-# A fit's `plot` method calls the plots, which read the fit.
-SIDEWAYS = {("models", "plots"), ("plots", "models")}
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(PACKAGE.rglob("*.py"))
@@ -56,7 +55,6 @@ def test_imports_point_down():
         for other in imports(module)
         if other in MODULES
         and part(other) != part(module)
-        and (part(module), part(other)) not in SIDEWAYS
         and HEIGHT[part(other)] >= HEIGHT[part(module)]
     ]
     assert not upward

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
-from jaxqr import text
+from jaxqr.report import text
 
 AWKWARD = ["=1+1", "<b>", "$x_$", "a|b", "*a* `b` [c](d) &amp; ~~e~~", "收入", "back\\slash"]
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxqr.text import for_markdown
+from jaxqr.report.text import for_markdown
 from race.results import Entry, Row
 from race.rivals import CALLS, CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP
 

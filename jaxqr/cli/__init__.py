@@ -12,7 +12,7 @@ import typer
 from jaxqr import JaxqrError, __version__
 from jaxqr.cli.fit import fit
 from jaxqr.cli.simulate import simulate
-from jaxqr.text import for_terminal
+from jaxqr.report.text import for_terminal
 
 app = typer.Typer(
     add_completion=False,

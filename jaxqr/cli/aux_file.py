@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from jaxqr import tomlfile
-from jaxqr.cli.reading import Wanted
+from jaxqr.cli.readers.reading import Wanted
 from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
 from jaxqr.models.auxiliary import ExternalRegression, KnownMeans, KnownQuantiles
-from jaxqr.models.formula_columns import parse, uses
+from jaxqr.models.inputs.formula_columns import parse, uses
 
 
 class _Outside(tomlfile.Table):

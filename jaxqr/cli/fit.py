@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jaxqr.cli import output
-from jaxqr.cli.reading import Dialect, Wanted
+from jaxqr.cli.readers.reading import Dialect, Wanted
 from jaxqr.errors import JaxqrError
 
 Format = StrEnum("Format", ["text", "csv", "json"])
@@ -53,7 +53,7 @@ def fit(
     sheet: Annotated[str | None, _option("An Excel sheet's name. Default: the first.")] = None,
 ) -> None:
     """Fit a quantile or composite quantile regression to a data file."""
-    from jaxqr.cli import columns, files
+    from jaxqr.cli.readers import columns, files
     from jaxqr.models import arguments
 
     # What can be refused without the data is refused before a long read.

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from jaxqr import __version__
 from jaxqr.errors import JaxqrError
-from jaxqr.text import csv_table, for_terminal
+from jaxqr.report.text import csv_table, for_terminal
 
 if TYPE_CHECKING:
-    from jaxqr.models.fit import Fit
+    from jaxqr.models.results.fit import Fit
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 

@@ -3,7 +3,7 @@
 import ast
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models.formula_columns import parse, syntax_tree, uses
+from jaxqr.models.inputs.formula_columns import parse, syntax_tree, uses
 
 TRANSFORMS = (
     *("C", "I", "Treatment", "exp", "log", "log2", "log10"),

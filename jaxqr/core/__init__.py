@@ -3,15 +3,15 @@
 Solvers return a NamedTuple with a `status` (see `Status`) and `steps`. A failed solve gives NaN.
 """
 
-from jaxqr.core.any_model import ModelFit, fit_model
-from jaxqr.core.bandwidth import default_bandwidth
 from jaxqr.core.data import Fit
 from jaxqr.core.el import ELWeights, el_weights
-from jaxqr.core.exact import fit_exact
 from jaxqr.core.losses import check_loss, composite_loss, smoothed_check_loss
+from jaxqr.core.pilot import default_bandwidth
 from jaxqr.core.profile import Profile, profile_theta
 from jaxqr.core.quantile import quantile
-from jaxqr.core.smoothed import fit_smoothed
+from jaxqr.core.solvers.any_model import ModelFit, fit_model
+from jaxqr.core.solvers.exact import fit_exact
+from jaxqr.core.solvers.smoothed import fit_smoothed
 from jaxqr.core.status import Status
 
 __all__ = [

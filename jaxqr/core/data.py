@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxqr.core.arrays import as_floats
-from jaxqr.core.rows import spread_rows
+from jaxqr.core.numerics.arrays import as_floats
+from jaxqr.core.numerics.rows import spread_rows
 from jaxqr.errors import JaxqrError
 
 

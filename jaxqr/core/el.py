@@ -16,10 +16,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxqr.core.arrays import as_floats, full_precision
-from jaxqr.core.implicit import implicit_root
-from jaxqr.core.linalg import gram, solve_psd
-from jaxqr.core.loops import iterate
+from jaxqr.core.numerics.arrays import as_floats, full_precision
+from jaxqr.core.numerics.implicit import implicit_root
+from jaxqr.core.numerics.linalg import gram, solve_psd
+from jaxqr.core.numerics.loops import iterate
 from jaxqr.core.status import Status, first_failure
 from jaxqr.errors import JaxqrError
 

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxqr.core.arrays import as_floats
 from jaxqr.core.kernels import get_kernel
+from jaxqr.core.numerics.arrays import as_floats
 from jaxqr.errors import JaxqrError
 
 

@@ -17,10 +17,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxqr.core.arrays import full_precision
 from jaxqr.core.el import el_weights
-from jaxqr.core.implicit import implicit_root
-from jaxqr.core.linalg import gram, invert_psd, solve_psd
+from jaxqr.core.numerics.arrays import full_precision
+from jaxqr.core.numerics.implicit import implicit_root
+from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
 
 _MAX_STEPS = 100

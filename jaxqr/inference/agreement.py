@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxqr.core.arrays import full_precision
-from jaxqr.core.linalg import gram, invert_psd, solve_psd
-from jaxqr.inference.information import Calibration
-from jaxqr.inference.problem import Problem
+from jaxqr.core.numerics.arrays import full_precision
+from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd
+from jaxqr.estimation.information import Calibration
+from jaxqr.estimation.problem import Problem
 from jaxqr.inference.sandwich import covariance_of_mean, moment_slopes
 
 

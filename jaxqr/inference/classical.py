@@ -13,10 +13,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from jaxqr.inference import driver
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.problem import Problem
 from jaxqr.inference.residuals import EPS, lines, on_the_line, residuals, resolution, rounding
-from jaxqr.inference.triangular import triangular_factor
+from jaxqr.runtime import driver
+from jaxqr.runtime.triangular import triangular_factor
 
 
 def classical_covariance(problem: Problem, coefficients: np.ndarray, method: str) -> np.ndarray:

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxqr.core.bandwidth import bandwidth_rule
 from jaxqr.core.data import as_data
+from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.estimator import estimate
-from jaxqr.inference.problem import Estimate, Problem
-from jaxqr.inference.programs import run_compiled
-from jaxqr.inference.staging import stage
+from jaxqr.estimation.estimator import estimate
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.runtime.programs import run_compiled
+from jaxqr.runtime.staging import stage
 
 
 def row_influence(problem: Problem, fit: Estimate, which: slice) -> np.ndarray:

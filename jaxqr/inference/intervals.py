@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.problem import Problem
 
 KINDS = ("percentile", "basic", "normal")
 

@@ -13,8 +13,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtri
 
 from jaxqr.core.kernels import Kernel
-from jaxqr.core.linalg import gram, invert_psd
-from jaxqr.inference.information import kish_rows
+from jaxqr.core.numerics.linalg import gram, invert_psd
+from jaxqr.estimation.information import kish_rows
 
 # How the density varies with x is shrunk towards "not at all", with the weight of so many rows.
 _PRIOR_ROWS = 15

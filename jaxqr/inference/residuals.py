@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxqr.inference.problem import Problem
-from jaxqr.inference.triangular import row_blocks
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime.triangular import row_blocks
 
 EPS = float(np.finfo(np.float64).eps)
 

@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxqr.core.arrays import full_precision
 from jaxqr.core.kernels import get_kernel
-from jaxqr.core.linalg import gram, invert_psd, solve_psd
-from jaxqr.inference.information import Calibration, Information
+from jaxqr.core.numerics.arrays import full_precision
+from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd
+from jaxqr.estimation.information import Calibration, Information
+from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.linearisation import MOST_LEVERAGE, Linearisation, linearise, whiten
-from jaxqr.inference.problem import Estimate, Problem
-from jaxqr.inference.programs import run_compiled
-from jaxqr.inference.staging import padded
+from jaxqr.runtime.programs import run_compiled
+from jaxqr.runtime.staging import padded
 
 
 def sandwich(problem: Problem, fit: Estimate) -> np.ndarray:

@@ -10,12 +10,12 @@ import numpy as np
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.inference import driver
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.problem import Problem
 from jaxqr.models import arguments
-from jaxqr.models.fit import Fit
-from jaxqr.models.sample import from_arrays, from_formula
-from jaxqr.models.uncertainty import Settings, choose_method
+from jaxqr.models.inputs.sample import from_arrays, from_formula
+from jaxqr.models.results.fit import Fit
+from jaxqr.models.results.uncertainty import Settings, choose_method
+from jaxqr.runtime import driver
 
 
 def rq(
@@ -152,7 +152,7 @@ def _fit(
 
     estimate = driver.solve(problem)
     if resolved is not None and estimate.calibration is not None and estimate.calibration.status:
-        from jaxqr.models.diagnostics import infeasible_error
+        from jaxqr.models.results.diagnostics import infeasible_error
 
         raise infeasible_error(resolved, problem)
     if estimate.status != Status.OK:

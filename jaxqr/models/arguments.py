@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models.limits import MAX_LEVELS
+from jaxqr.runtime.limits import MAX_LEVELS
 
 
 def quantile_levels(value: Any, name: str) -> np.ndarray:

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from jaxqr.report.text import for_plot, for_terminal
 from jaxqr.study.results import Results
 from jaxqr.study.summary import Fits, Measured
-from jaxqr.text import for_plot, for_terminal
 
 MARKERS = "osD^vP"
 TALLEST = 60.0  # inches for the cells' lines

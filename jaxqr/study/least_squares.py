@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxqr.core.linalg import gram, invert_psd, solve_psd
+from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
-from jaxqr.inference.bootstrap import draw_weights
-from jaxqr.inference.information import Calibration, calibrate, calibrate_draw
-from jaxqr.inference.problem import Draws, Estimate, Problem
+from jaxqr.estimation.bootstrap import draw_weights
+from jaxqr.estimation.information import Calibration, calibrate, calibrate_draw
+from jaxqr.estimation.problem import Draws, Estimate, Problem
 
 
 def with_intercept(X: Array) -> Array:

@@ -15,11 +15,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr.core.status import Status
-from jaxqr.inference.bootstrap import bootstrap_draws
-from jaxqr.inference.estimator import estimate_each
-from jaxqr.inference.information import Information, regression_information
+from jaxqr.estimation.bootstrap import bootstrap_draws
+from jaxqr.estimation.estimator import estimate_each
+from jaxqr.estimation.information import Information, regression_information
+from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.inference.intervals import bootstrap_interval
-from jaxqr.inference.problem import Draws, Estimate, Problem
 from jaxqr.inference.sandwich import sandwich_covariance
 from jaxqr.study import least_squares
 from jaxqr.study.config import Bootstrap, Config, Design, Estimator

@@ -16,9 +16,9 @@ from jax import Array
 from tqdm import tqdm
 
 from jaxqr import __version__
-from jaxqr.batching import batch_size, sharded_map
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
+from jaxqr.runtime.batching import batch_size, sharded_map
 from jaxqr.study import cluster, limits
 from jaxqr.study.results import Layout, Outcome, Results
 from jaxqr.study.store import Chunk, Folder, Progress, digest

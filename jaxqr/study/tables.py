@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxqr.text import for_csv, for_latex, for_markdown, for_terminal
+from jaxqr.report.text import for_csv, for_latex, for_markdown, for_terminal
 
 Row = dict[str, Any]
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import jaxqr
-from jaxqr.cli import columns, files
-from jaxqr.cli.reading import Dialect, Wanted
-from jaxqr.models import limits
+from jaxqr.cli.readers import columns, files
+from jaxqr.cli.readers.reading import Dialect, Wanted
+from jaxqr.runtime import limits
 
 ENGEL = jaxqr.datasets.engel()
 CLEAN = ENGEL.to_csv(index=False, lineterminator="\n")

@@ -8,7 +8,7 @@ from scipy import optimize
 
 from jaxqr import JaxqrError
 from jaxqr.core import Status
-from jaxqr.core.any_model import fit_model
+from jaxqr.core.solvers.any_model import fit_model
 
 pytestmark = pytest.mark.usefixtures("x64")
 

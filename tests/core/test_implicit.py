@@ -10,8 +10,8 @@ import pytest
 from compiling import jit_light
 
 from jaxqr.core import el_weights, fit_exact, fit_smoothed
-from jaxqr.core.implicit import implicit_root
-from jaxqr.core.loops import iterate
+from jaxqr.core.numerics.implicit import implicit_root
+from jaxqr.core.numerics.loops import iterate
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxqr.core.linalg import total
+from jaxqr.core.numerics.linalg import total
 
 
 @pytest.mark.usefixtures("x64")

@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxqr.core.rows import compress, spread_rows
+from jaxqr.core.numerics.rows import compress, spread_rows
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.01, 0.1, 0.9, 1]))

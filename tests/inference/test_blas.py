@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from jaxqr.inference.blas import _controller, one_blas_thread
+from jaxqr.runtime.blas import _controller, one_blas_thread
 
 X = np.zeros((1000, 100))
 

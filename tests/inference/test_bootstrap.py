@@ -8,10 +8,11 @@ from scipy import stats
 from scipy.special import expit
 
 from jaxqr.core import fit_smoothed
-from jaxqr.inference import bootstrap, driver
-from jaxqr.inference.nearby import find_nearby
-from jaxqr.inference.problem import Problem
-from jaxqr.inference.staging import stage
+from jaxqr.estimation import bootstrap
+from jaxqr.estimation.nearby import find_nearby
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime import driver
+from jaxqr.runtime.staging import stage
 from jaxqr.study.config import find, read
 from jaxqr.study.replicate import Cell, Shape, draw_sample
 from jaxqr.study.runner import keys_of, root_keys

@@ -12,14 +12,14 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq, minimize_scalar
 
 from jaxqr.core.status import Status
-from jaxqr.inference.agreement import agreement_test
-from jaxqr.inference.information import (
+from jaxqr.estimation.information import (
     Information,
     calibrate,
     calibrate_draw,
     regression_information,
 )
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.problem import Problem
+from jaxqr.inference.agreement import agreement_test
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
 PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])

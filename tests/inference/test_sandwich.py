@@ -9,8 +9,8 @@ from compiling import jit_as_front
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxqr.inference.information import Information, calibrate
-from jaxqr.inference.problem import Estimate, Problem
+from jaxqr.estimation.information import Information, calibrate
+from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.sandwich import sandwich_covariance
 
 pytestmark = pytest.mark.usefixtures("x64")

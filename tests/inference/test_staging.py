@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from jaxqr.inference.problem import Problem
-from jaxqr.inference.staging import padded_size, stage
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime.staging import padded_size, stage
 
 
 def test_few_sizes_and_little_waste():

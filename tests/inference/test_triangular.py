@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxqr.inference.triangular import first_dependence, triangular_factor
+from jaxqr.runtime.triangular import first_dependence, triangular_factor
 
 
 @pytest.mark.parametrize("intercept", [True, False])

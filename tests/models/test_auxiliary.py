@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, Moments
 from jaxqr.core.el import el_weights
-from jaxqr.inference.problem import Problem
+from jaxqr.estimation.problem import Problem
 from jaxqr.models.auxiliary import columns_of, resolve
-from jaxqr.models.diagnostics import infeasible_error
+from jaxqr.models.results.diagnostics import infeasible_error
 
 pytestmark = pytest.mark.usefixtures("x64")
 WIDTH = 8

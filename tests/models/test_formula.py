@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr import JaxqrError
-from jaxqr.models.formula import build
+from jaxqr.models.inputs.formula import build
 
 DATA = households().assign(day=lambda data: pd.date_range("2020-01-01", periods=len(data)))
 DATA["net pay"] = DATA["pay.gross"] = DATA["log"] = DATA["w"]

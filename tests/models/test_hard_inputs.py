@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr import JaxqrError
-from jaxqr.models import limits
+from jaxqr.runtime import limits
 
 DATA = households()
 

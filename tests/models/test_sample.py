@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxqr import JaxqrError
-from jaxqr.models.sample import from_arrays
+from jaxqr.models.inputs.sample import from_arrays
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.information import kish_rows
-from jaxqr.models import frames
+from jaxqr.estimation.information import kish_rows
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_column, finite_number
+from jaxqr.models.inputs import frames
 
 # How far a share that is published as a whole percentage may be from the truth.
 _ROUNDING = 0.005

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.blas import one_blas_thread
-from jaxqr.inference.information import regression_moments
-from jaxqr.inference.triangular import first_dependence
-from jaxqr.models import frames
+from jaxqr.estimation.information import regression_moments
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_numbers
+from jaxqr.models.inputs import frames
+from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.triangular import first_dependence
 
 if TYPE_CHECKING:
-    from jaxqr.models.formula import FormulaDesign
+    from jaxqr.models.inputs.formula import FormulaDesign
 
 
 class ExternalRegression(Source):
@@ -60,8 +60,8 @@ class ExternalRegression(Source):
 
         Pass `includes_sample=True` where the sample's rows are among those of `data`.
         """
-        from jaxqr.models.formula import build
-        from jaxqr.models.formula_columns import columns_in
+        from jaxqr.models.inputs.formula import build
+        from jaxqr.models.inputs.formula_columns import columns_in
 
         frame = frames.select(data, columns_in(formula, frames.column_names(data))).dropna()
         if frame.empty:
@@ -101,12 +101,12 @@ class ExternalRegression(Source):
         return f"ExternalRegression({self.formula!r}, {self.coef.to_dict()}, nobs={self.nobs})"
 
     def columns(self, available: Sequence[str]) -> list[str]:
-        from jaxqr.models.formula_columns import columns_in
+        from jaxqr.models.inputs.formula_columns import columns_in
 
         return self._columns or columns_in(self.formula, available)
 
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
-        from jaxqr.models.formula import build
+        from jaxqr.models.inputs.formula import build
 
         if (design := self._design) is not None:
             X, y = design.matrix(frame), design.outcome(frame)

@@ -13,9 +13,9 @@ import pandas as pd
 from jax import Array
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.information import Information, kish_rows
-from jaxqr.models import frames
+from jaxqr.estimation.information import Information, kish_rows
 from jaxqr.models.auxiliary.source import Conditions, Source
+from jaxqr.models.inputs import frames
 
 
 class Resolved(NamedTuple):

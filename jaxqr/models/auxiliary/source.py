@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models import frames
+from jaxqr.models.inputs import frames
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Linear algebra, loops, rows and derivatives: the only code that knows NumPy from JAX."""

@@ -1,0 +1,1 @@
+"""The solvers. Each returns a status and cannot raise."""

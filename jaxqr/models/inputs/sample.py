@@ -1,0 +1,172 @@
+"""The checked arrays behind a fit, from a formula and a frame or from X and y."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.errors import JaxqrError
+from jaxqr.models.inputs import frames
+from jaxqr.models.inputs.arrays import ArrayDesign, as_matrix
+from jaxqr.models.inputs.rows import (
+    Rows,
+    choose_rows,
+    missing_in,
+    missing_in_matrix,
+    refuse_infinite,
+    total,
+)
+from jaxqr.runtime.triangular import first_dependence
+
+if TYPE_CHECKING:
+    from jaxqr.models.inputs.formula import FormulaDesign
+
+# Up to this size a fit keeps its own copy of X. A larger X is borrowed, and watched for changes.
+_COPIED_CELLS = 2**20
+
+
+@dataclass
+class Sample:
+    X: np.ndarray
+    y: np.ndarray
+    rows: Rows
+    labels: pd.Index
+    design: "FormulaDesign | ArrayDesign"
+    regressor: pd.Series | None  # the data's one column behind X, where there is just one
+    borrowed_total: float | None = None
+
+    @property
+    def terms(self) -> list[str]:
+        return ["Intercept"] * self.design.intercept + self.design.terms
+
+    def check_unchanged(self) -> None:
+        if self.borrowed_total is not None and total(self.X) != self.borrowed_total:
+            raise JaxqrError(
+                "X has been changed since the fit, which keeps no copy of so large an array; "
+                "fit again, or pass X.copy()"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.check_unchanged()
+        return vars(self) | {"borrowed_total": None}
+
+
+def from_formula(
+    formula: str, data: Any, weights: Any, cluster: Any, aux: Any, scope: Mapping[str, Any]
+) -> tuple[Sample, pd.DataFrame]:
+    """The sample, and its rows of the columns that `aux` needs."""
+    from jaxqr.models.inputs.formula import FormulaPlan
+
+    available = frames.column_names(data)
+    named = [value for value in (weights, cluster) if isinstance(value, str)]
+    plan = FormulaPlan(formula, available, scope, reserved=named)
+    extra = _auxiliary_columns(aux, available)
+    frame = frames.select(data, [*plan.columns, *extra, *named])
+    for name, value in plan.scope.items():
+        if np.shape(value)[:1] == (len(frame),):
+            raise JaxqrError(f"{name!r} is a variable, not a column; add it to the data")
+    incomplete = missing_in((frame[name] for name in frame), frame.index)
+    labelled = isinstance(data, pd.DataFrame)
+    rows = choose_rows(frame.index, incomplete, *_row_options(frame, labelled, weights, cluster))
+    frame = frame.iloc[rows.kept]
+    for name in frame:
+        if frame[name].dtype.kind == "f" and np.isinf(values := frames.numbers(frame[name])).any():
+            refuse_infinite(values[:, None], [name], frame.index)
+
+    X, y, design = plan.build(frame)
+    refuse_infinite(y[:, None], [design.response], frame.index)
+    refuse_infinite(X, design.terms, frame.index)
+    regressor = frame[design.inputs[0]].copy() if len(design.inputs) == 1 else None
+    return _checked(Sample(X, y, rows, frame.index, design, regressor)), frame[extra]
+
+
+def from_arrays(
+    given_X: Any, given_y: Any, weights: Any, cluster: Any, aux: Any, intercept: bool
+) -> tuple[Sample, pd.DataFrame]:
+    """As `from_formula`. A large float64 X without missing values is read once and not copied."""
+    several_columns = frames.is_frame(given_y) and len(frames.column_names(given_y)) > 1
+    if given_y is None or isinstance(given_y, str) or several_columns:
+        raise JaxqrError("give a formula and a frame, as in ('y ~ x', data), or arrays X and y")
+    X, names, labels = as_matrix(given_X)
+    if labels is None and isinstance(given_y, pd.Series) and len(given_y) == len(X):
+        labels = given_y.index
+    y = frames.numbers(frames.vector(given_y, "y", len(X), labels))
+    terms = names or [f"x{j + 1}" for j in range(X.shape[1])]
+    response = getattr(given_y, "name", None) if names else None
+    response = response if isinstance(response, str) and response else "y"
+    design = ArrayDesign(response, terms, intercept, named=bool(names))
+
+    unnamed = pd.DataFrame(index=pd.RangeIndex(len(X)) if labels is None else labels)
+    options = _row_options(unnamed, labels is not None, weights, cluster)
+    checksum = total(X)
+    clean = bool(np.isfinite(checksum))
+    incomplete = np.isnan(y) if clean else np.isnan(y) | missing_in_matrix(X)
+    rows = choose_rows(unnamed.index, incomplete, *options)
+    borrowed = isinstance(rows.kept, slice) and X.size > _COPIED_CELLS
+    X = X.copy() if isinstance(rows.kept, slice) and not borrowed else X[rows.kept]
+    y, labels = np.array(y[rows.kept]), unnamed.index[rows.kept]
+    if not np.isfinite(total(y)):
+        refuse_infinite(y[:, None], [response], labels)
+    if not clean:
+        refuse_infinite(X, terms, labels)
+
+    columns = dict(zip([*terms, response], [*X.T, y], strict=True))
+    extra = _auxiliary_columns(aux, list(columns))
+    if absent := [name for name in extra if name not in columns]:
+        raise frames.no_such_column(absent[0], list(columns))
+    regressor = pd.Series(X[:, 0], name=terms[0], copy=False) if len(terms) == 1 else None
+    sample = Sample(X, y, rows, labels, design, regressor, checksum if borrowed else None)
+    return _checked(sample), pd.DataFrame({name: columns[name] for name in extra}, index=labels)
+
+
+def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
+    if aux is None:
+        return []
+    from jaxqr.models.auxiliary import columns_of
+
+    return list(dict.fromkeys(columns_of(aux, available)))
+
+
+def _row_options(
+    frame: pd.DataFrame, labelled: bool, weights: Any, cluster: Any
+) -> tuple[pd.Series | None, pd.Series | None]:
+    def column(value: Any, name: str) -> pd.Series | None:
+        if value is None:
+            return None
+        if not isinstance(value, str):
+            return frames.vector(value, name, len(frame), frame.index if labelled else None)
+        if value not in frame:
+            raise JaxqrError(f"with X and y as arrays, {name} must be an array too, not a name")
+        return frame[value]
+
+    return column(weights, "weights"), column(cluster, "cluster")
+
+
+def _checked(sample: Sample) -> Sample:
+    terms, rows = sample.terms, sample.rows
+    if not terms:
+        raise JaxqrError("the model has neither an intercept nor a regressor; add one")
+    if len(sample.y) < len(terms):
+        dropped = rows.missing + rows.weightless
+        after = f", after dropping {dropped:,} with missing values or no weight" * bool(dropped)
+        raise JaxqrError(
+            f"too few rows: {len(sample.y):,} for {len(terms):,} parameters{after}; "
+            f"add rows or drop terms"
+        )
+    if found := first_dependence(sample.X, sample.design.intercept):
+        raise _dependent_columns(terms[found[0]], [terms[j] for j in found[1]])
+    if len(set(terms)) < len(terms):
+        raise JaxqrError("a column is named 'Intercept', like the model's own; rename it")
+    return sample
+
+
+def _dependent_columns(column: str, others: list[str]) -> JaxqrError:
+    if not others:
+        cause = "is zero in every row"
+    elif others == ["Intercept"]:
+        cause = "is constant, like the Intercept that the model adds"
+    else:
+        cause = f"is a combination of {', '.join(map(repr, others))}"
+    return JaxqrError(f"the columns are linearly dependent: {column!r} {cause}; drop it")

@@ -1,0 +1,172 @@
+"""What auxiliary information did to a fit, in numbers and words, or why it could not be met."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxqr.core.el import el_weights
+from jaxqr.core.status import Status
+from jaxqr.errors import JaxqrError
+from jaxqr.inference.agreement import agreement_test
+from jaxqr.estimation.information import Information, calibrate, kish_rows
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.runtime.programs import run_compiled
+from jaxqr.inference.sandwich import padded_fit, variance_ratios
+from jaxqr.models.auxiliary import Resolved
+
+_calibrate = jax.jit(calibrate)
+
+
+class AuxTest(NamedTuple):
+    """The χ² test that the sample comes from a population in which the information is true."""
+
+    statistic: float
+    df: int
+    pvalue: float
+
+
+def aux_test(problem: Problem, fit: Estimate) -> AuxTest:
+    from scipy.special import chdtrc
+
+    problem, fit = padded_fit(problem, fit)
+    statistic, df = (v.item() for v in run_compiled(agreement_test, problem, fit.calibration))
+    return AuxTest(statistic, df, float(chdtrc(df, statistic)) if df else 1.0)
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    test: AuxTest
+    nobs: int
+    effective_rows: float  # Kish's count for the calibrated weights
+    largest_weight: float
+    # Each slope's sandwich variance over the unaided fit's: terms by τ, or one column if composite.
+    variance_ratio: pd.DataFrame
+    notes: list[str]
+
+    def rows(self) -> list[tuple[str, str]]:
+        """Labels and values for a summary."""
+        statistic, df, pvalue = self.test
+        test = f"χ²({df}) = {statistic:.3g}, p = {pvalue:.3g}" if df else "nothing to test"
+        times_even = self.largest_weight * self.nobs
+        rows = [
+            ("Test of the information", test),
+            ("Effective sample size", f"{self.effective_rows:.1f} of {self.nobs}"),
+            ("Largest weight", f"{self.largest_weight:.3g} ({times_even:.1f} × the mean)"),
+        ]
+        for term, ratios in self.variance_ratio.iterrows():
+            shown = ["unknown" if np.isnan(ratio) else f"{ratio:.3g}" for ratio in ratios]
+            if len(shown) > 9:
+                shown = [f"{ratios.min():.3g} to {ratios.max():.3g} across τ"]
+            rows.append((f"Variance over unaided, {term}", ", ".join(shown)))
+        return rows
+
+
+def diagnose(problem: Problem, fit: Estimate, terms: list[str]) -> Diagnostics:
+    """What the information did to an aided fit. `terms` name the slopes."""
+    assert problem.information is not None
+    slopes = problem.split(variance_ratios(problem, fit))[1]
+    table = pd.DataFrame(slopes.T, index=terms, columns=problem.taus)
+    if problem.composite:
+        table = pd.DataFrame({"composite": slopes[0]}, index=terms)
+
+    test, weights = aux_test(problem, fit), np.asarray(fit.weights)
+    shares = problem.weights / problem.weights.sum()
+    notes = []
+    if test.pvalue < 0.05:
+        notes.append(
+            f"The sample contradicts the auxiliary information (p = {test.pvalue:.2g}). Unless you "
+            f"mean to reweight a skewed sample, check the targets: wrong ones bias the estimates."
+        )
+    if problem.information.adjusted:
+        notes.append("Adjusted empirical likelihood: the weights only approach the targets.")
+    if kish_rows(weights) < kish_rows(shares) / 2:
+        notes.append(
+            "Meeting the information puts most of the weight on a few rows, so the intervals may "
+            "be too narrow; use fewer targets or more rows."
+        )
+    if gain := _lack_of_gain(problem, problem.information, fit, test, table.to_numpy()):
+        notes.append(gain)
+    return Diagnostics(test, len(weights), kish_rows(weights), weights.max(), table, notes)
+
+
+def _lack_of_gain(
+    problem: Problem, information: Information, fit: Estimate, test: AuxTest, ratios: np.ndarray
+) -> str | None:
+    assert fit.calibration is not None
+    if test.df == 0:
+        reason = (
+            "there are as many unknown parameters as moments"
+            if information.free
+            else "it says nothing that the sample does not"
+        )
+        return f"The information cannot help: {reason}, so the weights are unchanged."
+    if not ratios.size:
+        return None
+    g = _moments(information, fit.calibration.theta)
+    g, X = g - g.mean(axis=0), problem.X - problem.X.mean(axis=0)
+    basis, _ = np.linalg.qr(X)
+    if np.all(np.abs(g - basis @ (basis.T @ g)).max(axis=0) <= 1e-7 * np.abs(g).max(axis=0)):
+        return (
+            "Known means of the regressors alone cannot help the slopes of a correct model. They "
+            "serve to reweight a skewed sample; to gain precision, add information on the response."
+        )
+    if np.all(ratios > 0.95):
+        return "The information does not help here: no slope's variance falls by more than 5%."
+    return None
+
+
+def _moments(information: Information, theta: np.ndarray) -> np.ndarray:
+    with jax.enable_x64(True):
+        return np.asarray(information.moments(information.data, theta))
+
+
+def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
+    """Why calibration failed, naming a smallest set of moments that no weights can meet."""
+    information, names = resolved.information, np.array(resolved.moment_names)
+    remedy = (
+        "Check the targets and their units, or use fewer of them; adjusted=True gives weights "
+        "that only approach them"
+    )
+    g, settled = _moments(information, information.theta), ~resolved.open_moments
+    low, high = g.min(axis=0), g.max(axis=0)
+    one_sided = settled & (low * np.sign(high) >= 0) & (np.abs(low) + np.abs(high) > 0)
+    if one_sided.any() and not information.adjusted:
+        j = one_sided.argmax()
+        return JaxqrError(
+            f"{names[j]} is out of the sample's reach: every row lies on one side of its target "
+            f"(by {low[j]:.4g} to {high[j]:.4g}), so no weights can meet it. {remedy}"
+        )
+
+    with jax.enable_x64(True):
+
+        def unreachable(chosen: np.ndarray) -> bool:
+            return bool(el_weights(g * chosen, problem.weights).status != Status.OK)
+
+        if not information.adjusted and unreachable(settled):
+            for j in np.flatnonzero(settled)[::-1]:
+                settled[j] = False
+                settled[j] = not unreachable(settled)
+            return JaxqrError(
+                f"no weights on these {len(g)} rows can meet {_listed(names[settled])} at once: "
+                f"together they are out of the sample's reach. {remedy}"
+            )
+        status = Status(int(_calibrate(information, problem.weights).status))
+
+    unknown = _listed([resolved.theta_names[j] for j in information.free] or ["θ"])
+    if status == Status.SINGULAR:
+        return JaxqrError(
+            f"the moments do not identify {unknown}: their slopes in θ are zero or dependent. Add "
+            f"moments, fix a parameter or change start=; g must be differentiable in an unknown θ"
+        )
+    involved = _listed(names[resolved.open_moments] if information.free else names)
+    return JaxqrError(
+        f"no value of {unknown} was found at which weights can meet {involved}. Check the "
+        f"moments, or change start=; adjusted=True gives weights that only approach them"
+    )
+
+
+def _listed(names: np.ndarray | list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,321 @@
+"""What `rq` and `cqr` return. The work is done in the modules that it calls."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.errors import JaxqrError
+from jaxqr.runtime import driver
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.inference.residuals import pseudo_r_squared
+from jaxqr.inference.wald import WaldTest
+from jaxqr.models import arguments
+from jaxqr.models.results import hypotheses
+from jaxqr.models.results import prediction
+from jaxqr.models.results.layout import Layout
+from jaxqr.runtime.limits import SANDWICH_COPIES, check_size
+from jaxqr.models.results.notes import notes_on
+from jaxqr.report.summary import Summary
+from jaxqr.models.results.resampling import SCHEMES, Bootstrap
+from jaxqr.models.inputs.sample import Sample
+from jaxqr.models.results.summary import summarise
+from jaxqr.models.results.uncertainty import Settings, Uncertainty, assess
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxqr.models.results.diagnostics import AuxTest, Diagnostics
+
+
+class Fit:
+    """A quantile or composite quantile regression. Inference is computed when first asked for.
+
+    Where no honest standard error exists, whatever needs one raises a `JaxqrError` with the
+    reason, while `summary` and `tidy` show the coefficients and state it.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        problem: Problem,
+        estimate: Estimate,
+        settings: Settings,
+        several: bool,
+        theta_names: list[str],
+    ) -> None:
+        self.sample, self.problem, self.estimate = sample, problem, estimate
+        self._settings, self._theta_names = settings, theta_names
+        terms = sample.design.terms if problem.composite else sample.terms
+        self.layout = Layout(terms, problem.taus, problem.composite, several)
+
+    def __repr__(self) -> str:
+        name = "cqr" if self.problem.composite else "rq"
+        levels = f"{len(self.taus)} levels" if len(self.taus) > 1 else f"tau = {self.taus[0]:g}"
+        return f"<{name} fit of {self.sample.design.formula!r}, {levels}, {self.nobs:,} rows>"
+
+    # The estimate
+
+    @property
+    def params(self) -> pd.Series | pd.DataFrame:
+        """Coefficients by term, or terms by τ for a list of levels. For `cqr`, the slopes."""
+        return self.layout.like_params(self.estimate.coefficients)
+
+    @property
+    def intercepts(self) -> pd.Series:
+        """The intercept at each level."""
+        intercepts = self.problem.split(self.estimate.coefficients)[0]
+        return pd.Series(intercepts, self.layout.levels, copy=True)
+
+    @property
+    def taus(self) -> np.ndarray:
+        """The levels, in increasing order."""
+        return np.array(self.problem.taus)
+
+    @property
+    def nobs(self) -> int:
+        """How many rows were used."""
+        return len(self.sample.y)
+
+    @property
+    def bandwidth(self) -> float:
+        """The smoothing bandwidth in the units of y; 0 for an exact fit."""
+        return float(self.estimate.bandwidth)
+
+    @property
+    def weights(self) -> pd.Series:
+        """The weights fitted with, after any auxiliary information. They sum to 1."""
+        return pd.Series(self.estimate.weights, self.sample.labels, copy=True)
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        """The fitted quantiles of the rows used, not rearranged."""
+        return self.predict(rearrange=False)
+
+    @property
+    def resid(self) -> pd.Series | pd.DataFrame:
+        """y less `fittedvalues`. For `cqr`, y − x'β, whose quantiles are the `intercepts`."""
+        X, labels = prediction.design_rows(self, None)
+        if self.problem.composite:
+            return pd.Series(self.sample.y - X @ self.params.to_numpy(), labels)
+        return self.layout.by_level(self.sample.y[:, None] - prediction.quantiles(self, X), labels)
+
+    @cached_property
+    def prsquared(self) -> float | pd.Series:
+        """Koenker and Machado's pseudo-R², by level for a list of levels in `rq`."""
+        shares = pseudo_r_squared(self._intact, self.estimate.coefficients, self.estimate.weights)
+        if self.layout.several and not self.problem.composite:
+            return pd.Series(shares, self.layout.levels)
+        return float(shares[0])
+
+    # Inference
+
+    @property
+    def se(self) -> str:
+        """The method behind the standard errors."""
+        return str(self._settings.method)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        _, draws, seed = self._settings
+        return assess(self._intact, self.estimate, self.se, lambda: self.bootstrap(draws, seed))
+
+    @property
+    def df_resid(self) -> int:
+        """The degrees of freedom of t tests: rows less parameters, or clusters less one."""
+        if self.problem.clusters is None:
+            return self.nobs - len(self.sample.terms)
+        return int(self.problem.clusters.max())
+
+    @property
+    def bse(self) -> pd.Series | pd.DataFrame:
+        """Standard errors, in the shape of `params`."""
+        return self.layout.like_params(self._certain.errors)
+
+    @property
+    def tvalues(self) -> pd.Series | pd.DataFrame:
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series | pd.DataFrame:
+        """Two-sided p-values of `tvalues`, by Student's t."""
+        return self.layout.like_params(self._certain.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals by Student's t, or percentile intervals with `se="boot"`."""
+        return self.layout.interval(*self._certain.interval(alpha))
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of `params`, joint across levels."""
+        return self.layout.square(self.uncertainty.require(self.layout.reported))
+
+    def wald_test(self, hypothesis: Any, values: Any = None, tau: float | None = None) -> WaldTest:
+        """Test linear restrictions, at every level at once unless `tau` picks one.
+
+        `hypothesis` is text such as "a = 0, b = 2 * c", a list of terms that are all zero, or a
+        matrix R for `R @ params == values`. To compare levels, give R a column for each row of
+        `cov_params()`.
+        """
+        return hypotheses.linear(self.layout, self.uncertainty, hypothesis, values, tau)
+
+    def equal_slopes_test(self, terms: str | Sequence[str] | None = None) -> WaldTest:
+        """Test that the slopes, or the named ones, are the same at all levels: R's `anova.rq`."""
+        rows = self.nobs if self.problem.clusters is None else None
+        slopes = self.sample.design.terms
+        return hypotheses.equal_slopes(self.layout, self.uncertainty, slopes, terms, rows)
+
+    def bootstrap(
+        self, draws: int = 200, seed: int = 0, scheme: str = "pairs", progress: bool | None = None
+    ) -> Bootstrap:
+        """Fit again on resampled rows ("pairs") or with random "exponential" weights.
+
+        Clusters are drawn whole. Every draw solves the auxiliary weights again and redraws any
+        outside estimate. Long runs show a progress bar unless `progress` is False.
+        """
+        raw, used = driver.run_bootstrap(
+            self._intact,
+            self.estimate,
+            arguments.whole_number(draws, "draws", least=2),
+            arguments.whole_number(seed, "seed", least=0),
+            arguments.one_of(scheme, "scheme", SCHEMES),
+            progress,
+        )
+        clustered = self.problem.clusters is not None
+        return Bootstrap(raw, used, scheme, clustered, self.layout, self.estimate.coefficients)
+
+    # Auxiliary information
+
+    @property
+    def theta(self) -> pd.Series | None:
+        """The auxiliary parameters at which the weights were solved; None without `aux`."""
+        if self.estimate.calibration is None:
+            return None
+        return pd.Series(self.estimate.calibration.theta, self._theta_names, copy=True)
+
+    @cached_property
+    def aux_test(self) -> "AuxTest | None":
+        """The test that the sample agrees with the auxiliary information; None without `aux`."""
+        if self.problem.information is None:
+            return None
+        from jaxqr.models.results.diagnostics import aux_test
+
+        return aux_test(self._intact, self.estimate)
+
+    @cached_property
+    def diagnostics(self) -> "Diagnostics | None":
+        """What the auxiliary information did to the weights and variances; None without `aux`."""
+        if self.problem.information is None:
+            return None
+        from jaxqr.models.results.diagnostics import diagnose
+
+        columns = SANDWICH_COPIES * len(self.estimate.coefficients)
+        check_size(self.nobs, columns, "the diagnostics", "fit fewer levels at a time")
+        return diagnose(self._intact, self.estimate, self.sample.design.terms)
+
+    # Derivatives
+
+    def influence(self) -> pd.DataFrame:
+        """Rows by coefficients: dropping a row moves `params` by about minus its influence.
+
+        It is the derivative in the logarithm of the row's weight. An exact fit moves in jumps, so
+        its influence is that of a smoothed fit, which averages over them.
+        """
+        from jaxqr.inference.influence import row_influence
+
+        labels = self.layout.labels
+        check_size(self.nobs, len(labels), "the influence", "fit fewer levels at a time")
+        values = row_influence(self._intact, self.estimate, self.layout.reported)
+        return pd.DataFrame(values, self.sample.labels, labels)
+
+    def sensitivity(self) -> pd.DataFrame:
+        """Outside values by coefficients: if a value is δ higher, `params` move by δ times its row.
+
+        As with `influence`, an exact fit answers for a smoothed one.
+        """
+        from jaxqr.inference.influence import outside_sensitivity
+
+        information = self.problem.information
+        free = () if information is None else information.free
+        given = [j for j in range(len(self._theta_names)) if j not in free]
+        if not given:
+            raise JaxqrError("the fit rests on no outside value; give one with aux=")
+        values = outside_sensitivity(self._intact, self.estimate, self.layout.reported)[given]
+        return pd.DataFrame(values, [self._theta_names[j] for j in given], self.layout.labels)
+
+    # Prediction
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        interval: bool = False,
+        alpha: float = 0.05,
+        rearrange: bool = True,
+    ) -> pd.Series | pd.DataFrame:
+        """Conditional quantiles of new rows, or of the fit's own; rows by τ for several levels.
+
+        Each row is sorted so that its quantiles never cross, unless `rearrange` is False. With
+        `interval`, the columns are `estimate`, `conf_low` and `conf_high`: a confidence interval
+        for the quantile itself. A row with a missing value gives NaN.
+        """
+        return prediction.predict(self, data, interval, alpha, rearrange)
+
+    def cdf(self, data: Any = None, values: Any = None) -> pd.DataFrame:
+        """P(y ≤ value | x): rows of `data` by `values`, which default to a grid.
+
+        It needs a grid of levels. Beyond the outermost ones it assumes exponential tails.
+        """
+        return prediction.conditional(self, data, values, density=False)
+
+    def density(self, data: Any = None, values: Any = None) -> pd.DataFrame:
+        """The conditional density of y: the smoothed slope of `cdf`, in the same shape."""
+        return prediction.conditional(self, data, values, density=True)
+
+    # Reports
+
+    @property
+    def notes(self) -> list[str]:
+        """The cautions that `summary` ends with."""
+        return notes_on(self)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row a coefficient. The slopes of `cqr` belong to all levels, so their `tau` is NaN.
+
+        If a standard error is missing, a column `note` says why.
+        """
+        uncertainty = self.uncertainty
+        low, high = uncertainty.interval(alpha)
+        table = self.layout.all_labels().assign(
+            estimate=uncertainty.coefficients,
+            std_error=uncertainty.errors,
+            statistic=uncertainty.coefficients / uncertainty.errors,
+            p_value=uncertainty.pvalues,
+            conf_low=low,
+            conf_high=high,
+        )
+        return table.assign(note=uncertainty.reasons) if any(uncertainty.reasons) else table
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """A report that prints as text, and shows as a table in a notebook."""
+        return summarise(self, alpha)
+
+    def plot(self, kind: str | None = None, data: Any = None, alpha: float = 0.05) -> "Figure":
+        """Draw the "coefficients", the fitted "lines", the "density" at `data`, or the "weights".
+
+        The default is "lines" for a single slope on one regressor, and else "coefficients".
+        """
+        from jaxqr.models.results.plots import plot_fit
+
+        return plot_fit(self, kind, data, alpha)
+
+    @property
+    def _intact(self) -> Problem:
+        self.sample.check_unchanged()
+        return self.problem
+
+    @property
+    def _certain(self) -> Uncertainty:
+        self.uncertainty.require(self.layout.reported)
+        return self.uncertainty
