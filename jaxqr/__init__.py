@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "rq": "jaxqr.models.api",
     "cqr": "jaxqr.models.api",
+    "table": "jaxqr.models.results.comparison",
     "quantile": "jaxqr.models.sample_quantile",
     "ExternalRegression": "jaxqr.models.auxiliary",
     "KnownMeans": "jaxqr.models.auxiliary",

@@ -12,7 +12,7 @@ from jaxqr.models.results.fit import Fit
 PAGE = " ".join((Path(__file__).parents[1] / "docs/api.md").read_text("utf-8").split())
 PUBLIC = [
     *((module, name) for module in (jaxqr, jaxqr.core, jaxqr.study) for name in module.__all__),
-    *((Fit, name) for name in vars(Fit) if not name.startswith("_") and name != "uncertainty"),
+    *((Fit, name) for name in dir(Fit) if not name.startswith("_") and name != "uncertainty"),
     (jaxqr.sklearn, "QuantileRegressor"),
     (jaxqr.sklearn, "CompositeQuantileRegressor"),
 ]

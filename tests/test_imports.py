@@ -28,10 +28,10 @@ MODULES = {
 }
 
 
-def imports(module, on_use=True):
-    """The modules that one imports: at its top, and if `on_use` anywhere."""
+def imports(module):
+    """The modules that one imports anywhere: at its top, in a function or only for types."""
     tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
-    for node in ast.walk(tree) if on_use else tree.body:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -60,8 +60,8 @@ def test_imports_point_down():
     assert not upward
 
 
-def test_no_modules_import_each_other_as_they_load():
-    TopologicalSorter({module: set(imports(module, on_use=False)) for module in MODULES}).prepare()
+def test_no_modules_import_each_other():
+    TopologicalSorter({module: set(imports(module)) for module in MODULES}).prepare()
 
 
 @pytest.mark.parametrize("layer", ["core", "inference"])

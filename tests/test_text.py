@@ -7,13 +7,15 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 from jaxqr.report import text
+from jaxqr.report.tables import write_csv
 
 AWKWARD = ["=1+1", "<b>", "$x_$", "a|b", "*a* `b` [c](d) &amp; ~~e~~", "收入", "back\\slash"]
 
 
 def test_csv_guards_text_and_keeps_numbers():
     table = pd.DataFrame({"=a": ["=1+1", " @x", "-x", "a,b"], "value": [-1.5, 0.1 + 0.2, 0, 1]})
-    header, *rows = csv.reader(io.StringIO(text.csv_table(table)))
+    write_csv(written := io.StringIO(), table.to_dict("records"))
+    header, *rows = csv.reader(io.StringIO(written.getvalue()))
     assert header == ["'=a", "value"]
     assert [row[0] for row in rows] == ["'=1+1", "' @x", "'-x", "a,b"]
     assert [float(row[1]) for row in rows] == list(table["value"])

@@ -1,5 +1,6 @@
 """A fit as text, CSV, JSON or a picture."""
 
+import io
 import json
 import math
 import sys
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from jaxqr import __version__
 from jaxqr.errors import JaxqrError
-from jaxqr.report.text import csv_table, for_terminal
+from jaxqr.report.tables import write_csv
+from jaxqr.report.text import for_terminal
 
 if TYPE_CHECKING:
     from jaxqr.models.results.fit import Fit
@@ -25,7 +27,8 @@ def render(fit: "Fit", form: str, alpha: float, rows_read: int) -> str:
     for note in notes + fit.notes:
         print(for_terminal(note), file=sys.stderr)
     if form == "csv":
-        return csv_table(table)
+        write_csv(text := io.StringIO(), table.to_dict("records"))
+        return text.getvalue()
     report = {
         "formula": fit.sample.design.formula,
         "method": "cqr" if fit.problem.composite else "rq",

@@ -1,10 +1,6 @@
 """Keep users' text as text in what jaxqr writes. For HTML, use `html.escape`."""
 
 import re
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -30,15 +26,6 @@ def for_csv(text: str) -> str:
     ("'=1+1", 'income')
     """
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def csv_table(table: "pd.DataFrame") -> str:
-    """A table as CSV, without its index. Numbers keep every digit; text goes through `for_csv`."""
-
-    def guard(cell: object) -> object:
-        return for_csv(cell) if isinstance(cell, str) else cell
-
-    return table.map(guard).rename(columns=guard).to_csv(index=False, lineterminator="\n")
 
 
 def for_plot(text: str) -> str:

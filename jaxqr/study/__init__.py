@@ -8,7 +8,7 @@ _HOMES = {
     "run": "configured",
     "simulate": "custom",
     "regression": "custom",
-    "Outcome": "results",
+    "Outcome": "outcomes",
     "Results": "results",
     "load": "store",
 }

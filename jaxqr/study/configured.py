@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxqr.study import limits, replicate, theory
 from jaxqr.study.config import Config, find, read
-from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
 
 # Raise this in a release that changes what a replicate computes (its random numbers, the default
@@ -56,7 +57,7 @@ def plan(config: Config) -> Study:
         return [np.asarray(function(design.errors[law], each)).tolist() for each in estimators]
 
     slopes = partial(theory.population_slopes, design)
-    layout = Layout(
+    layout = StudyLayout(
         cells=[
             {"error": design.errors[law].label, "n": n} | ({"N": N} if config.outside else {})
             for law, n, N in cells

@@ -16,8 +16,9 @@ from jaxqr import tomlfile
 from jaxqr.errors import JaxqrError
 from jaxqr.study import limits, summary
 from jaxqr.study.config import Bootstrap, Estimator
+from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.replicate import apply
-from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
 from jaxqr.study.user_functions import UserFunctions, trace, try_out
 
@@ -69,7 +70,7 @@ def simulate(
         Program([place], partial(each.replicate, survey.bounded, jit), None, size, size, jit, batch)
         for place, (each, size) in enumerate(zip(functions, survey.memory, strict=True))
     ]
-    layout = Layout(
+    layout = StudyLayout(
         cells=cells,
         estimators=names,
         terms=terms,

@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from jaxqr.report.text import for_plot, for_terminal
-from jaxqr.study.results import Results
+from jaxqr.study.outcomes import Replicates
 from jaxqr.study.summary import Fits, Measured
 
 MARKERS = "osD^vP"
 TALLEST = 60.0  # inches for the cells' lines
 
 
-def draw(results: Results) -> Figure:
+def draw(results: Replicates) -> Figure:
     layout = results.layout
     errors, coverages = {}, {}
     for estimator, name in enumerate(layout.estimators):

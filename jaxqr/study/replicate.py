@@ -23,7 +23,7 @@ from jaxqr.inference.intervals import bootstrap_interval
 from jaxqr.inference.sandwich import sandwich_covariance
 from jaxqr.study import least_squares
 from jaxqr.study.config import Bootstrap, Config, Design, Estimator
-from jaxqr.study.results import Outcome
+from jaxqr.study.outcomes import Outcome
 
 # The draws of one replicate are made in blocks of about this many bytes.
 BLOCK_BYTES = 2**25

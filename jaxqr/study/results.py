@@ -1,61 +1,17 @@
-"""What a study keeps of each replicate, and the object that holds it all."""
+"""What a study returns."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from jaxqr.study import summary, tables
+from jaxqr.study.outcomes import Replicates
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 
-class Outcome(NamedTuple):
-    """What one estimator makes of one data set."""
-
-    estimate: Any  # (terms,)
-    low: Any = None  # (terms,), or (intervals, terms)
-    high: Any = None
-    status: Any = 0  # a `jaxqr.core.Status`; anything but 0 is a failure
-    infeasible_resamples: Any = 0
-    unsolved_resamples: Any = 0
-
-
-class Layout(NamedTuple):
-    """What the axes of a study's arrays mean. Stored as JSON, so it holds only plain values."""
-
-    cells: list[dict[str, Any]]
-    estimators: list[str]
-    terms: list[str]
-    intervals: list[list[str]]  # the names of each estimator's intervals
-    truth: list[list[list[float]]]  # by cell, estimator and term
-    confidence: float | None = None
-    baseline: str | None = None
-    precision: list[list[float | None]] | None = None  # in theory, by cell and estimator
-
-    def intervals_of(self, estimator: int) -> list[tuple[int, str]]:
-        """Each interval's place among all of the study's, and its name."""
-        return list(enumerate(self.intervals[estimator], sum(map(len, self.intervals[:estimator]))))
-
-    def empty(self, *lead: int) -> Outcome:
-        """Arrays for the outcomes of all estimators, in `lead` replicates."""
-        each = (*lead, len(self.estimators))
-        bounds = (*lead, sum(map(len, self.intervals)), len(self.terms))
-        counts = (np.zeros(each, np.int32) for _ in range(3))
-        return Outcome(
-            np.zeros((*each, len(self.terms))), np.zeros(bounds), np.zeros(bounds), *counts
-        )
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Results:
+class Results(Replicates):
     """A study's replicates, and the tables and the figure made from them."""
-
-    layout: Layout
-    outcomes: Outcome  # arrays by cell, replicate, estimator or interval, and term
-    record: dict[str, Any]  # the settings, and the versions and devices that did the work
 
     def table(self) -> "pd.DataFrame":
         """One row a cell, averaged over terms: MSE, coverage and failures."""

@@ -20,7 +20,8 @@ from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.runtime.batching import batch_size, sharded_map
 from jaxqr.study import cluster, limits
-from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.results import Results
 from jaxqr.study.store import Chunk, Folder, Progress, digest
 
 # A device's share of a chunk works through about this many bytes, in at most so many batches.
@@ -43,7 +44,7 @@ class Program(NamedTuple):
 
 class Study(NamedTuple):
     settings: dict[str, Any]  # plain values, among them "seed", that settle every replicate
-    layout: Layout
+    layout: StudyLayout
     programs: list[Program]
 
 

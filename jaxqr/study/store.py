@@ -13,8 +13,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jaxqr.errors import JaxqrError
+from jaxqr.report.tables import write_csv
 from jaxqr.study import summary, tables
-from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.results import Results
 
 FORMAT = 1
 MANIFEST = "study.json"
@@ -34,7 +36,7 @@ class Chunk(NamedTuple):
 class Progress:
     """The outcomes of the first `replicates` replicates of each cell, as far as they are known."""
 
-    def __init__(self, layout: Layout, replicates: int) -> None:
+    def __init__(self, layout: StudyLayout, replicates: int) -> None:
         self.done = np.zeros((len(layout.cells), replicates), bool)
         self.outcomes = layout.empty(*self.done.shape)
         self.made_by: list[dict[str, Any]] = []
@@ -62,7 +64,7 @@ class Folder:
             newer = manifest["format"] > FORMAT
             if not newer:
                 self.settings: dict[str, Any] = dict(manifest["settings"])
-                self.layout = Layout(**manifest["layout"])
+                self.layout = StudyLayout(**manifest["layout"])
         except OSError as error:
             raise JaxqrError(f"cannot open a study at {file}: {error.strerror}") from None
         except (ValueError, KeyError, TypeError):
@@ -74,7 +76,7 @@ class Folder:
         self.digest = digest(self.settings)
 
     @classmethod
-    def claim(cls, path: Path, settings: dict[str, Any], layout: Layout) -> "Folder":
+    def claim(cls, path: Path, settings: dict[str, Any], layout: StudyLayout) -> "Folder":
         """Start a study at `path` or return to it. Nothing else that lies there is touched."""
         if not (path / MANIFEST).exists():
             for name in (name for name in (CHUNKS, RECORD, *REPORTS) if (path / name).exists()):
@@ -135,7 +137,7 @@ class Folder:
             ("replicates.csv", summary.replicate_columns(results)),
         ]:
             with _atomically(self.path / name) as file:
-                tables.write_csv(file, blocks)
+                write_csv(file, blocks)
         for name, text in [
             ("table.md", tables.markdown(rows)),
             ("table.tex", tables.latex(rows)),

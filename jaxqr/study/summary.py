@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxqr.study.outcomes import Replicates
 from jaxqr.study.tables import Row
-
-if TYPE_CHECKING:
-    from jaxqr.study.results import Results
 
 INFEASIBLE = 1  # as in `core.Status`, which would import JAX
 BLOCK = 4096  # replicates turned into rows at a time
@@ -57,7 +55,7 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> Measured:
 class Fits:
     """One estimator's replicates in one cell. Failed fits are counted, and otherwise left out."""
 
-    def __init__(self, results: "Results", cell: int, estimator: int) -> None:
+    def __init__(self, results: Replicates, cell: int, estimator: int) -> None:
         self.outcomes, self.cell, self.estimator = results.outcomes, cell, estimator
         self.truth = np.array(results.layout.truth[cell][estimator])
         self.status = self.outcomes.status[cell, :, estimator]
@@ -92,7 +90,7 @@ class Fits:
         }
 
 
-def cell_rows(results: "Results") -> list[Row]:
+def cell_rows(results: Replicates) -> list[Row]:
     layout, rows = results.layout, []
     for cell, settings in enumerate(layout.cells):
         fits = [Fits(results, cell, estimator) for estimator in range(len(layout.estimators))]
@@ -114,7 +112,7 @@ def cell_rows(results: "Results") -> list[Row]:
     return rows
 
 
-def _efficiencies(results: "Results", fits: list[Fits], baseline: int) -> Row:
+def _efficiencies(results: Replicates, fits: list[Fits], baseline: int) -> Row:
     """The baseline's MSE over each other estimator's, and the limit that theory gives for it."""
     layout, base = results.layout, fits[baseline]
     row: Row = {}
@@ -130,7 +128,7 @@ def _efficiencies(results: "Results", fits: list[Fits], baseline: int) -> Row:
     return row
 
 
-def tidy_rows(results: "Results") -> list[Row]:
+def tidy_rows(results: Replicates) -> list[Row]:
     rows = []
     for labels, fit, place in _series(results):
         none = np.empty((0, len(fit.truth)))
@@ -149,7 +147,7 @@ def tidy_rows(results: "Results") -> list[Row]:
     return rows
 
 
-def replicate_columns(results: "Results") -> Iterator[dict[str, Any]]:
+def replicate_columns(results: Replicates) -> Iterator[dict[str, Any]]:
     """Every replicate, a block of rows at a time. A column is an array, or one value for all."""
     outcomes, count = results.outcomes, results.outcomes.status.shape[1]
     for labels, fit, place in _series(results):
@@ -170,7 +168,7 @@ def replicate_columns(results: "Results") -> Iterator[dict[str, Any]]:
                 }
 
 
-def _series(results: "Results") -> Iterator[tuple[Row, Fits, int | None]]:
+def _series(results: Replicates) -> Iterator[tuple[Row, Fits, int | None]]:
     """Each cell, estimator and interval; an estimator without intervals comes once, with None."""
     layout = results.layout
     for cell, settings in enumerate(layout.cells):

@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.study.results import Outcome
+from jaxqr.study.outcomes import Outcome
 from jaxqr.study.runner import keys_of, root_keys
 
 GROWTH = 256  # a guess at the bytes that estimators hold for each byte of data

@@ -11,11 +11,12 @@ import pytest
 
 from jaxqr import JaxqrError, study
 from jaxqr.study import store
-from jaxqr.study.results import Layout, Outcome, Results
+from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
 
 STORED = Path(__file__).parents[1] / "reference" / "stored_study" / "format1"
-LAYOUT = Layout([{"shift": 0}, {"shift": 5}], ["mean"], ["x1"], [[]], [[[0.0]], [[5.0]]])
+LAYOUT = StudyLayout([{"shift": 0}, {"shift": 5}], ["mean"], ["x1"], [[]], [[[0.0]], [[5.0]]])
 
 
 def one_draw(shift, data_key, key):

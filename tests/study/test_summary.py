@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxqr.core.status import Status
-from jaxqr.study import summary, tables
-from jaxqr.study.results import Layout, Results
+from jaxqr.report.tables import write_csv
+from jaxqr.study import summary
+from jaxqr.study.outcomes import StudyLayout
+from jaxqr.study.results import Results
 
 
 def results_of(names=("a", "b"), term="x1", cell="normal"):
-    layout = Layout(
+    layout = StudyLayout(
         cells=[{"error": cell}],
         estimators=list(names),
         terms=[term],
@@ -100,7 +102,7 @@ def test_readers_see_standard_errors_in_brackets():
 def test_names_stay_text():
     results = results_of(names=("=1+1", "$x_$"), term="<b>|", cell="@cell")
     written = io.StringIO()
-    tables.write_csv(written, summary.cell_rows(results))
+    write_csv(written, summary.cell_rows(results))
     head, row = csv.reader(io.StringIO(written.getvalue()))
     assert (head[1], row[0]) == ("'=1+1_mse", "'@cell")
     assert r"\<b\>\|" in results.to_markdown(tidy=True)

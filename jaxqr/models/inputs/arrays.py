@@ -19,6 +19,15 @@ class ArrayDesign:
     named: bool  # whether the terms are a frame's own column names
 
     @property
+    def groups(self) -> dict[str, list[str]]:
+        """As for a formula, but no term here has several columns."""
+        return {}
+
+    @property
+    def notes(self) -> list[str]:
+        return []
+
+    @property
     def formula(self) -> str:
         terms = self.terms if len(self.terms) <= 6 else [*self.terms[:2], "...", self.terms[-1]]
         return f"{self.response} ~ {' + '.join(terms) or '1'}{'' if self.intercept else ' - 1'}"

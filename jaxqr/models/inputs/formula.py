@@ -48,6 +48,19 @@ class FormulaDesign:
     _scope: dict[str, Any]
 
     @property
+    def groups(self) -> dict[str, list[str]]:
+        spec = self._specs.rhs
+        return {
+            str(term): [spec.column_names[j] for j in positions]
+            for term, positions in spec.term_indices.items()
+            if term.degree
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        return []
+
+    @property
     def learned(self) -> list[str]:
         """The transforms, such as center(x), that took their state from the fit's rows."""
         specs = (self._specs.lhs, self._specs.rhs)

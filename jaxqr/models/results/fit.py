@@ -4,52 +4,30 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.runtime import driver
-from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.inference.residuals import pseudo_r_squared
 from jaxqr.inference.wald import WaldTest
-from jaxqr.models import arguments
-from jaxqr.models.results import hypotheses
-from jaxqr.models.results import prediction
-from jaxqr.models.results.layout import Layout
-from jaxqr.runtime.limits import SANDWICH_COPIES, check_size
+from jaxqr.models.results import hypotheses, prediction
+from jaxqr.models.results.fitted import Fitted
 from jaxqr.models.results.notes import notes_on
-from jaxqr.report.summary import Summary
-from jaxqr.models.results.resampling import SCHEMES, Bootstrap
-from jaxqr.models.inputs.sample import Sample
 from jaxqr.models.results.summary import summarise
-from jaxqr.models.results.uncertainty import Settings, Uncertainty, assess
+from jaxqr.models.results.uncertainty import Uncertainty
+from jaxqr.report.summary import Summary
+from jaxqr.runtime.limits import check_size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxqr.models.results.diagnostics import AuxTest, Diagnostics
+    from jaxqr.models.results.diagnostics import AuxTest
 
 
-class Fit:
+class Fit(Fitted):
     """A quantile or composite quantile regression. Inference is computed when first asked for.
 
     Where no honest standard error exists, whatever needs one raises a `JaxqrError` with the
     reason, while `summary` and `tidy` show the coefficients and state it.
     """
-
-    def __init__(
-        self,
-        sample: Sample,
-        problem: Problem,
-        estimate: Estimate,
-        settings: Settings,
-        several: bool,
-        theta_names: list[str],
-    ) -> None:
-        self.sample, self.problem, self.estimate = sample, problem, estimate
-        self._settings, self._theta_names = settings, theta_names
-        terms = sample.design.terms if problem.composite else sample.terms
-        self.layout = Layout(terms, problem.taus, problem.composite, several)
 
     def __repr__(self) -> str:
         name = "cqr" if self.problem.composite else "rq"
@@ -70,21 +48,6 @@ class Fit:
         return pd.Series(intercepts, self.layout.levels, copy=True)
 
     @property
-    def taus(self) -> np.ndarray:
-        """The levels, in increasing order."""
-        return np.array(self.problem.taus)
-
-    @property
-    def nobs(self) -> int:
-        """How many rows were used."""
-        return len(self.sample.y)
-
-    @property
-    def bandwidth(self) -> float:
-        """The smoothing bandwidth in the units of y; 0 for an exact fit."""
-        return float(self.estimate.bandwidth)
-
-    @property
     def weights(self) -> pd.Series:
         """The weights fitted with, after any auxiliary information. They sum to 1."""
         return pd.Series(self.estimate.weights, self.sample.labels, copy=True)
@@ -102,32 +65,7 @@ class Fit:
             return pd.Series(self.sample.y - X @ self.params.to_numpy(), labels)
         return self.layout.by_level(self.sample.y[:, None] - prediction.quantiles(self, X), labels)
 
-    @cached_property
-    def prsquared(self) -> float | pd.Series:
-        """Koenker and Machado's pseudo-R², by level for a list of levels in `rq`."""
-        shares = pseudo_r_squared(self._intact, self.estimate.coefficients, self.estimate.weights)
-        if self.layout.several and not self.problem.composite:
-            return pd.Series(shares, self.layout.levels)
-        return float(shares[0])
-
     # Inference
-
-    @property
-    def se(self) -> str:
-        """The method behind the standard errors."""
-        return str(self._settings.method)
-
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        _, draws, seed = self._settings
-        return assess(self._intact, self.estimate, self.se, lambda: self.bootstrap(draws, seed))
-
-    @property
-    def df_resid(self) -> int:
-        """The degrees of freedom of t tests: rows less parameters, or clusters less one."""
-        if self.problem.clusters is None:
-            return self.nobs - len(self.sample.terms)
-        return int(self.problem.clusters.max())
 
     @property
     def bse(self) -> pd.Series | pd.DataFrame:
@@ -155,35 +93,11 @@ class Fit:
         """Test linear restrictions, at every level at once unless `tau` picks one.
 
         `hypothesis` is text such as "a = 0, b = 2 * c", a list of terms that are all zero, or a
-        matrix R for `R @ params == values`. To compare levels, give R a column for each row of
-        `cov_params()`.
+        matrix R for `R @ params == values`. A formula's term, such as "C(region)", stands for all
+        its columns. To compare levels, put them in brackets: "a[0.9] = a[0.1]".
         """
-        return hypotheses.linear(self.layout, self.uncertainty, hypothesis, values, tau)
-
-    def equal_slopes_test(self, terms: str | Sequence[str] | None = None) -> WaldTest:
-        """Test that the slopes, or the named ones, are the same at all levels: R's `anova.rq`."""
-        rows = self.nobs if self.problem.clusters is None else None
-        slopes = self.sample.design.terms
-        return hypotheses.equal_slopes(self.layout, self.uncertainty, slopes, terms, rows)
-
-    def bootstrap(
-        self, draws: int = 200, seed: int = 0, scheme: str = "pairs", progress: bool | None = None
-    ) -> Bootstrap:
-        """Fit again on resampled rows ("pairs") or with random "exponential" weights.
-
-        Clusters are drawn whole. Every draw solves the auxiliary weights again and redraws any
-        outside estimate. Long runs show a progress bar unless `progress` is False.
-        """
-        raw, used = driver.run_bootstrap(
-            self._intact,
-            self.estimate,
-            arguments.whole_number(draws, "draws", least=2),
-            arguments.whole_number(seed, "seed", least=0),
-            arguments.one_of(scheme, "scheme", SCHEMES),
-            progress,
-        )
-        clustered = self.problem.clusters is not None
-        return Bootstrap(raw, used, scheme, clustered, self.layout, self.estimate.coefficients)
+        groups = self.sample.design.groups
+        return hypotheses.linear(self.layout, self.uncertainty, groups, hypothesis, values, tau)
 
     # Auxiliary information
 
@@ -202,17 +116,6 @@ class Fit:
         from jaxqr.models.results.diagnostics import aux_test
 
         return aux_test(self._intact, self.estimate)
-
-    @cached_property
-    def diagnostics(self) -> "Diagnostics | None":
-        """What the auxiliary information did to the weights and variances; None without `aux`."""
-        if self.problem.information is None:
-            return None
-        from jaxqr.models.results.diagnostics import diagnose
-
-        columns = SANDWICH_COPIES * len(self.estimate.coefficients)
-        check_size(self.nobs, columns, "the diagnostics", "fit fewer levels at a time")
-        return diagnose(self._intact, self.estimate, self.sample.design.terms)
 
     # Derivatives
 
@@ -280,40 +183,30 @@ class Fit:
         """The cautions that `summary` ends with."""
         return notes_on(self)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row a coefficient. The slopes of `cqr` belong to all levels, so their `tau` is NaN.
+    def summary(self, alpha: float = 0.05, *, terms: str | Sequence[str] | None = None) -> Summary:
+        """A report that prints as text, and shows as a table in a notebook.
 
-        If a standard error is missing, a column `note` says why.
+        `terms` picks coefficients, or a formula's terms such as "C(region)". More than five levels
+        stand side by side, with their standard errors in brackets.
         """
-        uncertainty = self.uncertainty
-        low, high = uncertainty.interval(alpha)
-        table = self.layout.all_labels().assign(
-            estimate=uncertainty.coefficients,
-            std_error=uncertainty.errors,
-            statistic=uncertainty.coefficients / uncertainty.errors,
-            p_value=uncertainty.pvalues,
-            conf_low=low,
-            conf_high=high,
-        )
-        return table.assign(note=uncertainty.reasons) if any(uncertainty.reasons) else table
+        return summarise(self, alpha, terms)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """A report that prints as text, and shows as a table in a notebook."""
-        return summarise(self, alpha)
-
-    def plot(self, kind: str | None = None, data: Any = None, alpha: float = 0.05) -> "Figure":
+    def plot(
+        self,
+        kind: str | None = None,
+        data: Any = None,
+        alpha: float = 0.05,
+        *,
+        terms: str | Sequence[str] | None = None,
+    ) -> "Figure":
         """Draw the "coefficients", the fitted "lines", the "density" at `data`, or the "weights".
 
-        The default is "lines" for a single slope on one regressor, and else "coefficients".
+        The default is "lines" for a single slope on one regressor, and else "coefficients",
+        of which `terms` picks some as in `summary`.
         """
         from jaxqr.models.results.plots import plot_fit
 
-        return plot_fit(self, kind, data, alpha)
-
-    @property
-    def _intact(self) -> Problem:
-        self.sample.check_unchanged()
-        return self.problem
+        return plot_fit(self, kind, data, alpha, terms)
 
     @property
     def _certain(self) -> Uncertainty:

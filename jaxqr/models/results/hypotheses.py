@@ -1,28 +1,33 @@
 """Users' hypotheses, as restrictions on the flat vector of coefficients."""
 
-import ast
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.wald import WaldTest, wald_test
+from jaxqr.models.inputs.restrictions import read_restrictions
 from jaxqr.models.results.layout import Layout
 from jaxqr.models.results.uncertainty import Uncertainty
 
 
 def linear(
-    layout: Layout, uncertainty: Uncertainty, hypothesis: Any, values: Any, tau: float | None
+    layout: Layout,
+    uncertainty: Uncertainty,
+    groups: Mapping[str, list[str]],
+    hypothesis: Any,
+    values: Any,
+    tau: float | None,
 ) -> WaldTest:
+    """`groups` holds the columns of each of the formula's terms."""
     texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         if values is not None:
             raise JaxqrError("values= goes with a matrix; in text, write 'x = 1'")
-        matrix, values = _parse(texts, layout.terms)
-    else:
-        matrix, values = _numeric(hypothesis, values)
+        taus = [] if layout.composite else layout.taus.tolist()
+        hypothesis, values = read_restrictions(texts, layout.terms, groups, taus)
+    matrix, values = _numeric(hypothesis, values)
 
     levels = np.eye(1 if layout.composite else len(layout.taus))
     if tau is not None:
@@ -31,7 +36,9 @@ def linear(
         levels = levels[chosen]
     if matrix.shape[1] == len(layout.terms):
         matrix, values = np.kron(levels, matrix), np.tile(values, len(levels))
-    elif tau is not None or matrix.shape[1] != len(layout.labels):
+    elif matrix.shape[1] == len(layout.labels) and tau is not None:
+        raise JaxqrError("the restrictions name their own levels; leave tau out")
+    elif matrix.shape[1] != len(layout.labels):
         raise JaxqrError(
             f"the restrictions have {matrix.shape[1]} columns; give one for each term "
             f"({len(layout.terms)}), or for each row of cov_params() ({len(layout.labels)})"
@@ -43,17 +50,13 @@ def equal_slopes(
     layout: Layout,
     uncertainty: Uncertainty,
     slopes: list[str],
-    terms: str | Sequence[str] | None,
     rows: int | None,
 ) -> WaldTest:
     """`rows` is their number where they are independent, and None where they are clustered."""
     count = len(layout.taus)
     if layout.composite or count < 2 or not slopes:
         raise JaxqrError("a test of equal slopes needs rq with a regressor and several levels")
-    chosen = slopes if terms is None else [terms] if isinstance(terms, str) else list(terms)
-    if not chosen or not set(chosen) <= set(slopes):
-        raise JaxqrError(f"terms must be among the slopes {slopes}, not {terms!r}")
-    picked = np.eye(len(layout.terms))[[layout.terms.index(term) for term in chosen]]
+    picked = np.eye(len(layout.terms))[layout.positions(slopes)[0]]
     matrix = np.kron(np.diff(np.eye(count), axis=0), picked)
     df_denom = uncertainty.df if rows is None else rows * count - len(matrix)
     return _test(layout, uncertainty, matrix, 0.0, df_denom)
@@ -67,51 +70,6 @@ def _test(
     covariance = uncertainty.require(positions)[np.ix_(positions, positions)]
     coefficients = uncertainty.coefficients[positions]
     return wald_test(coefficients, covariance, matrix[:, used], values, df_denom)
-
-
-def _parse(texts: Sequence[str], terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    # Formulaic's parser of constraints cannot read "x = -1". Terms become the names _0, _1, …
-    # first, since they may hold brackets, commas and signs of their own.
-    longest_first = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
-    term = re.compile(rf"(?<![\w.])`?({longest_first})`?(?![\w.])")
-    rows = []
-    for text in texts:
-        try:
-            for equation in term.sub(lambda found: f"_{terms.index(found[1])}", text).split(","):
-                left, _, right = equation.replace("==", "=").partition("=")
-                difference = ast.parse(f"({left}) - ({right or 0})", mode="eval").body
-                rows.append(_linear_form(difference, len(terms)))
-        except (SyntaxError, ValueError):
-            raise JaxqrError(
-                f"cannot read the hypothesis {text!r}; write linear equations such as "
-                f"'a = 0, b = 2 * c' in the terms {terms}"
-            ) from None
-    return _numeric(np.array(rows)[:, :-1], -np.array(rows)[:, -1])
-
-
-def _linear_form(node: ast.expr, size: int) -> np.ndarray:
-    """The multiple of each term in an expression, then its constant."""
-    match node:
-        case ast.Name(name) if re.fullmatch(r"_\d+", name) and int(name[1:]) < size:
-            return np.eye(1, size + 1, int(name[1:]))[0]
-        case ast.Constant(int(value) | float(value)):
-            return value * np.eye(1, size + 1, size)[0]
-        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-            return _linear_form(operand, size) * (-1 if isinstance(sign, ast.USub) else 1)
-        case ast.BinOp(first, operator, second):
-            left, right = _linear_form(first, size), _linear_form(second, size)
-            match operator:
-                case ast.Add():
-                    return left + right
-                case ast.Sub():
-                    return left - right
-                case ast.Mult() if not left[:-1].any():
-                    return left[-1] * right
-                case ast.Mult() if not right[:-1].any():
-                    return left * right[-1]
-                case ast.Div() if right[-1] and not right[:-1].any():
-                    return left / right[-1]
-    raise ValueError("not linear in the terms")
 
 
 def _numeric(matrix: Any, values: Any) -> tuple[np.ndarray, np.ndarray]:

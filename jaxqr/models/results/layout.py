@@ -1,6 +1,7 @@
 """Labels for a flat vector of coefficients."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,12 @@ class Layout:
             return pd.Index(self.terms, name="term")
         return pd.MultiIndex.from_product([self.taus, self.terms], names=["tau", "term"])
 
+    def positions(self, terms: list[str]) -> np.ndarray:
+        """Where some of `terms` lie in the flat vector: a row for each level that has its own."""
+        places = {term: place for place, term in enumerate(self.terms)}
+        starts = [len(self.taus)] if self.composite else np.arange(len(self.taus)) * len(places)
+        return np.add.outer(starts, np.array([places[term] for term in terms], dtype=int))
+
     def like_params(self, flat: np.ndarray) -> pd.Series | pd.DataFrame:
         values = np.array(flat[self.reported])
         if self.composite or not self.several:
@@ -50,11 +57,11 @@ class Layout:
             return pd.DataFrame(values, rows, self.levels)
         return pd.Series(values[:, 0], rows)
 
-    def all_labels(self) -> pd.DataFrame:
+    def all_labels(self) -> dict[str, Any]:
         """The term and level of every coefficient. Slopes that the levels share have no level."""
         if self.composite:
             terms = ["Intercept"] * len(self.taus) + self.terms
             taus = np.append(self.taus, np.full(len(self.terms), np.nan))
         else:
             terms, taus = self.terms * len(self.taus), np.repeat(self.taus, len(self.terms))
-        return pd.DataFrame({"term": terms, "tau": taus})
+        return {"term": terms, "tau": taus}

@@ -1,20 +1,17 @@
 """Cautions about a fit, in sentences."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxqr.models.results.fit import Fit
+from jaxqr.models.results.fitted import Fitted
 
 _FEW_TAIL_ROWS = 5
 _FEW_CLUSTERS = 20
 _FEW_LEVEL_ROWS = 10
 
 
-def notes_on(fit: "Fit") -> list[str]:
+def notes_on(fit: Fitted) -> list[str]:
     problem, uncertainty, taus = fit.problem, fit.uncertainty, fit.taus
-    notes = []
+    notes = list(fit.sample.design.notes)
     if (ambiguous := ~np.asarray(fit.estimate.unique)).any():
         where = "" if problem.composite else f" at {_levels(taus[ambiguous])}"
         notes.append(
@@ -29,7 +26,7 @@ def notes_on(fit: "Fit") -> list[str]:
     return notes + ([] if fit.diagnostics is None else list(fit.diagnostics.notes))
 
 
-def _rough_errors(fit: "Fit") -> list[str]:
+def _rough_errors(fit: Fitted) -> list[str]:
     problem, taus, notes = fit.problem, fit.taus, []
     shown = ~np.isnan(fit.uncertainty.errors)
     shown = shown[: len(taus)] if problem.composite else shown.reshape(len(taus), -1).any(axis=1)
@@ -56,12 +53,18 @@ def _rough_errors(fit: "Fit") -> list[str]:
     return notes
 
 
-def _rare_columns(fit: "Fit") -> list[str]:
+def _rare_columns(fit: Fitted) -> list[str]:
     """Columns that are zero in almost every row, or one."""
     X = fit.problem.X
-    others = np.minimum(*(np.sum(np.not_equal(X, value), axis=0) for value in (0, 1)))
-    rare = (others > 0) & (others < min(_FEW_LEVEL_ROWS, fit.nobs / 4))
-    return [fit.sample.design.terms[j] for j in np.flatnonzero(rare)]
+
+    def others(block: np.ndarray) -> np.ndarray:
+        return np.minimum(np.sum(block != 0, axis=0), np.sum(block != 1, axis=0))
+
+    # The first rows clear most columns, which saves two passes over a large X.
+    suspects = np.flatnonzero(others(X[: 100 * _FEW_LEVEL_ROWS]) < _FEW_LEVEL_ROWS)
+    counts = others(X[:, suspects])
+    rare = (counts > 0) & (counts < min(_FEW_LEVEL_ROWS, fit.nobs / 4))
+    return [fit.sample.design.terms[j] for j in suspects[rare]]
 
 
 def _levels(taus: np.ndarray) -> str:

@@ -1,7 +1,7 @@
 """Figures of a fit. Each function returns a Matplotlib figure, to show or to `savefig`."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,13 +12,13 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from jaxqr.errors import JaxqrError
-from jaxqr.runtime.triangular import least_squares
 from jaxqr.models import arguments
 from jaxqr.models.inputs import frames
+from jaxqr.models.inputs.terms import chosen_columns
+from jaxqr.models.results import prediction
+from jaxqr.models.results.fitted import Fitted
 from jaxqr.report.text import for_plot
-
-if TYPE_CHECKING:
-    from jaxqr.models.results.fit import Fit
+from jaxqr.runtime.triangular import least_squares
 
 _BLUE, _RED, _GREY = "#1f5fa8", "#c2452d", "#777777"
 _SHADES = ListedColormap(plt.colormaps["viridis"](np.linspace(0, 0.9, 256)))
@@ -27,22 +27,27 @@ _MOST_POINTS = 20_000
 _MOST_LABELS = 9
 
 
-def plot_fit(fit: "Fit", kind: str | None, data: Any, alpha: float) -> Figure:
+def plot_fit(fit: Fitted, kind: str | None, data: Any, alpha: float, terms: Any) -> Figure:
+    if terms is not None:
+        if kind not in (None, "coefficients"):
+            raise JaxqrError(f"terms= picks coefficients; leave it out of a plot of {kind!r}")
+        kind = "coefficients"
     if kind is None:
         one_slope = fit.problem.composite or len(fit.taus) == 1
         kind = "lines" if one_slope and _has_numeric_regressor(fit) else "coefficients"
     kind = arguments.one_of(kind, "kind", ("coefficients", "lines", "density", "weights"))
     if kind == "coefficients":
-        return coefficients(fit, alpha)
+        return coefficients(fit, alpha, terms)
     if kind == "density":
         return densities(fit, data)
     return lines(fit) if kind == "lines" else weights(fit)
 
 
-def coefficients(fit: "Fit", alpha: float = 0.05) -> Figure:
+def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
     """Each coefficient against τ, with its pointwise band and the least-squares value."""
-    tidy, terms = fit.tidy(alpha), fit.sample.terms[:_MOST_PANELS]
-    means = _least_squares(fit)
+    chosen = chosen_columns(wanted, fit.sample.terms, fit.sample.design.groups)
+    tidy, terms = fit.tidy(alpha), chosen[:_MOST_PANELS]
+    means = _least_squares(fit)[[fit.sample.terms.index(term) for term in terms]]
     across = math.ceil(math.sqrt(len(terms))) if len(terms) > 3 else len(terms)
     down = math.ceil(len(terms) / across)
     figure = plt.figure(figsize=(max(5.5, 3.8 * across), 3 * down + 0.5), layout="constrained")
@@ -60,12 +65,14 @@ def coefficients(fit: "Fit", alpha: float = 0.05) -> Figure:
         axes.set(title=for_plot(term), xlabel="τ", xlim=(0, 1))
     handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False)
-    if len(terms) < len(fit.sample.terms):
-        figure.suptitle(f"The first {len(terms)} of {len(fit.sample.terms)} coefficients")
+    if len(terms) < len(chosen):
+        figure.suptitle(
+            f"The first {len(terms)} of {len(chosen)} coefficients; terms= picks others"
+        )
     return figure
 
 
-def lines(fit: "Fit") -> Figure:
+def lines(fit: Fitted) -> Figure:
     """The fitted quantiles and least squares over the scatter, for a model of one variable."""
     if fit.sample.regressor is None or not _has_numeric_regressor(fit):
         raise JaxqrError(
@@ -76,7 +83,7 @@ def lines(fit: "Fit") -> Figure:
     distinct = np.unique(x)
     # Few distinct values may be a factor's levels, which have nothing between them.
     grid = {name: distinct if len(distinct) <= 50 else np.linspace(x.min(), x.max(), 200)}
-    curves = pd.DataFrame(fit.predict(grid)).to_numpy()
+    curves = pd.DataFrame(prediction.predict(fit, grid, False, 0.05, True)).to_numpy()
     mean, intercept = _least_squares(fit), fit.problem.intercept
     mean_line = intercept * mean[0] + fit.sample.design.new_rows(grid)[0] @ mean[int(intercept) :]
 
@@ -94,11 +101,11 @@ def lines(fit: "Fit") -> Figure:
     return figure
 
 
-def densities(fit: "Fit", data: Any = None) -> Figure:
+def densities(fit: Fitted, data: Any = None) -> Figure:
     """The response's density at each row of `data`; by default at three typical rows."""
     if data is None:
         data = _typical_rows(fit)
-    table = fit.density(data)
+    table = prediction.conditional(fit, data, None, density=True)
     if len(table) > _MOST_LABELS:
         raise JaxqrError(f"{len(table):,} densities are too many to draw; give {_MOST_LABELS} rows")
     names = [f"row {label}" for label in table.index]
@@ -113,7 +120,7 @@ def densities(fit: "Fit", data: Any = None) -> Figure:
     return figure
 
 
-def weights(fit: "Fit") -> Figure:
+def weights(fit: Fitted) -> Figure:
     """How far the auxiliary information moved each row's weight, against the row's residual."""
     if fit.problem.information is None:
         raise JaxqrError("the plot of weights shows what aux= did; this fit has none")
@@ -140,18 +147,18 @@ def _spread_over(values: np.ndarray, count: int) -> np.ndarray:
     return np.sort(values)[np.linspace(0, len(values) - 1, count).round().astype(int)]
 
 
-def _typical_rows(fit: "Fit") -> dict[str, np.ndarray]:
+def _typical_rows(fit: Fitted) -> dict[str, np.ndarray]:
     if fit.sample.regressor is None or not _has_numeric_regressor(fit):
         raise JaxqrError("say at which rows to draw the density: plot('density', data)")
     x = frames.numbers(fit.sample.regressor)
     return {str(fit.sample.regressor.name): np.quantile(x, [0.1, 0.5, 0.9], method="nearest")}
 
 
-def _has_numeric_regressor(fit: "Fit") -> bool:
+def _has_numeric_regressor(fit: Fitted) -> bool:
     return fit.sample.regressor is not None and frames.holds_numbers(fit.sample.regressor)
 
 
-def _least_squares(fit: "Fit") -> np.ndarray:
+def _least_squares(fit: Fitted) -> np.ndarray:
     fit.sample.check_unchanged()
     return least_squares(fit.sample.X, fit.sample.y, fit.estimate.weights, fit.problem.intercept)
 

@@ -1,20 +1,18 @@
 """Conditional quantiles, with their intervals, distribution functions and densities."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inference import distribution
-from jaxqr.runtime.limits import check_size
 from jaxqr.models.inputs.rows import refuse_infinite, total
+from jaxqr.models.results.fitted import Fitted
+from jaxqr.runtime.limits import check_size
 
-if TYPE_CHECKING:
-    from jaxqr.models.results.fit import Fit
 
-
-def design_rows(fit: "Fit", data: Any) -> tuple[np.ndarray, pd.Index]:
+def design_rows(fit: Fitted, data: Any) -> tuple[np.ndarray, pd.Index]:
     """X and the row labels of `data`, or of the fit's own rows."""
     if data is None:
         fit.sample.check_unchanged()
@@ -25,7 +23,7 @@ def design_rows(fit: "Fit", data: Any) -> tuple[np.ndarray, pd.Index]:
     return X, labels
 
 
-def quantiles(fit: "Fit", X: np.ndarray) -> np.ndarray:
+def quantiles(fit: Fitted, X: np.ndarray) -> np.ndarray:
     """Rows by levels, as fitted: they may cross."""
     check_size(len(X), len(fit.taus), "the predictions", "pass fewer rows at a time")
     intercepts, slopes = fit.problem.split(fit.estimate.coefficients)
@@ -33,7 +31,7 @@ def quantiles(fit: "Fit", X: np.ndarray) -> np.ndarray:
 
 
 def predict(
-    fit: "Fit", data: Any, interval: bool, alpha: float, rearrange: bool
+    fit: Fitted, data: Any, interval: bool, alpha: float, rearrange: bool
 ) -> pd.Series | pd.DataFrame:
     X, labels = design_rows(fit, data)
     parts = {"estimate": quantiles(fit, X)}
@@ -49,7 +47,7 @@ def predict(
     return pd.concat(tables, axis=1) if interval else tables["estimate"]
 
 
-def _errors(fit: "Fit", X: np.ndarray) -> np.ndarray:
+def _errors(fit: Fitted, X: np.ndarray) -> np.ndarray:
     problem, covariance = fit.problem, fit.uncertainty.require(slice(None))
     intercepts, slopes = problem.split(np.arange(len(covariance)))
     Z = np.column_stack([np.ones(len(X)), X]) if problem.intercept else X
@@ -58,7 +56,7 @@ def _errors(fit: "Fit", X: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(np.column_stack(variances), 0))
 
 
-def conditional(fit: "Fit", data: Any, values: Any, density: bool) -> pd.DataFrame:
+def conditional(fit: Fitted, data: Any, values: Any, density: bool) -> pd.DataFrame:
     """The distribution function or the density: rows of `data` by `values` of the response."""
     if len(fit.taus) < 3:
         raise JaxqrError(

@@ -1,31 +1,38 @@
 """What a fit's summary says."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.report.summary import Summary, Table
+from jaxqr.models.inputs.terms import chosen_columns
+from jaxqr.models.results.comparison import levels_side_by_side
+from jaxqr.models.results.fitted import Fitted, statistics
+from jaxqr.models.results.notes import notes_on
 from jaxqr.models.results.uncertainty import METHODS
-
-if TYPE_CHECKING:
-    from jaxqr.models.results.fit import Fit
+from jaxqr.report.summary import WIDTH, Summary
+from jaxqr.report.tables import Grid, panels
 
 _MOST_LEVELS_TESTED = 20
+_MOST_LEVELS_IN_FULL = 5
+_MOST_LINES = 120  # of levels side by side; a longer table keeps only some of its levels
 
 
-def summarise(fit: "Fit", alpha: float) -> Summary:
+def summarise(fit: Fitted, alpha: float, terms: str | Sequence[str] | None) -> Summary:
     kind = "Composite quantile regression" if fit.problem.composite else "Quantile regression"
-    tables = _tables(fit, alpha)
-    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit)), *_inference(fit, alpha)]
+    shown = chosen_columns(terms, fit.sample.terms, fit.sample.design.groups)
+    numbers = np.column_stack(list(statistics(fit.uncertainty, alpha).values()))
+    brief = len(fit.taus) > _MOST_LEVELS_IN_FULL and not fit.problem.composite
+    tables = [_brief_table(fit, shown)] if brief else _tables(fit, numbers, shown, alpha)
+    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit))]
+    facts += _inference(fit, None if brief else alpha) + _equal_slopes(fit, shown)
     if fit.diagnostics is not None:
         facts += fit.diagnostics.rows()
-    return Summary.of(f"{kind}: {fit.sample.design.formula}", facts, tables, fit.notes)
+    return Summary.of(f"{kind}: {fit.sample.design.formula}", facts, tables, notes_on(fit), brief)
 
 
-def _rows(fit: "Fit") -> str:
+def _rows(fit: Fitted) -> str:
     rows = fit.sample.rows
     text = f"{fit.nobs:,}"
     if rows.weights is not None:
@@ -39,76 +46,94 @@ def _rows(fit: "Fit") -> str:
     return text
 
 
-def _solver(fit: "Fit") -> str:
+def _solver(fit: Fitted) -> str:
     if not fit.bandwidth:
         return "exact"
     return f"smoothed, {fit.problem.kernel} kernel, bandwidth {fit.bandwidth:.4g}"
 
 
-def _inference(fit: "Fit", alpha: float) -> list[tuple[str, str]]:
-    uncertainty, level = fit.uncertainty, f"{100 * (1 - alpha):g}%"
+def _inference(fit: Fitted, alpha: float | None) -> list[tuple[str, str]]:
+    """`alpha` is None where the summary shows no intervals."""
+    uncertainty = fit.uncertainty
     if uncertainty.bootstrap is None:
         method = METHODS[fit.se] + (", by cluster" if fit.problem.clusters is not None else "")
-        intervals = f"{level}, Student's t with {uncertainty.df:,} degrees of freedom"
+        intervals = f"Student's t with {uncertainty.df:,} degrees of freedom"
     else:
-        method, intervals = uncertainty.bootstrap.describe(), f"{level}, bootstrap percentiles"
+        method, intervals = uncertainty.bootstrap.describe(), "bootstrap percentiles"
     facts = [("Standard errors", f"{fit.se} ({method})")]
-    if not all(uncertainty.reasons):
-        facts.append(("Intervals", intervals))
-    if len(fit.taus) <= _MOST_LEVELS_TESTED:
-        try:
-            test = fit.equal_slopes_test()
-        except JaxqrError:  # the fit has nothing to compare, or nothing to compare it by
-            return facts
-        result = f"F({test.df}, {test.df_denom}) = {test.statistic:.4g}"
-        facts.append(("Equal slopes", f"{result}, p-value {_p_value(test.pvalue)}"))
+    if alpha is not None and not all(uncertainty.reasons):
+        facts.append(("Intervals", f"{100 * (1 - alpha):g}%, {intervals}"))
     return facts
 
 
-def _tables(fit: "Fit", alpha: float) -> list[Table]:
-    tidy, shares = fit.tidy(alpha), np.atleast_1d(fit.prsquared)
+def _equal_slopes(fit: Fitted, shown: list[str]) -> list[tuple[str, str]]:
+    slopes = [term for term in shown if term in fit.sample.design.terms]
+    if fit.problem.composite or not slopes or not 1 < len(fit.taus) <= _MOST_LEVELS_TESTED:
+        return []
+    try:
+        test = fit.equal_slopes_test(slopes)
+    except JaxqrError:  # the covariance cannot support the test
+        return []
+    result = (
+        f"F({test.df}, {test.df_denom}) = {test.statistic:.4g}, p-value {_p_value(test.pvalue)}"
+    )
+    some = len(slopes) < len(fit.sample.design.terms)
+    return [("Equal slopes", result + ", for the terms shown" * some)]
+
+
+def _brief_table(fit: Fitted, shown: list[str]) -> Grid:
+    count = len(fit.taus)
+    grid = levels_side_by_side(fit, shown, range(count))
+    parts = panels(grid, WIDTH)
+    room = max(1, _MOST_LINES // (len(grid.rows) + len(grid.footer) + 3))
+    if len(parts) <= room:
+        return grid._replace(title="Estimates, with standard errors in brackets")
+    # An odd number of levels keeps the middle one.
+    kept = (room * (len(parts[0].header) - 1) - 1) | 1
+    levels = np.linspace(0, count - 1, kept).round().astype(int)
+    return levels_side_by_side(fit, shown, levels.tolist())._replace(
+        title=f"Estimates at {kept} of {count} levels, with standard errors in brackets; "
+        f"tidy() has all"
+    )
+
+
+def _tables(fit: Fitted, numbers: np.ndarray, shown: list[str], alpha: float) -> list[Grid]:
+    """`numbers` has a row for each coefficient, in the columns of `statistics`."""
+    shares, count = np.atleast_1d(fit.prsquared), len(fit.taus)
     if not fit.problem.composite:
-        levels = zip(tidy.groupby("tau"), shares, strict=True)
+        levels = zip(fit.taus, shares, fit.layout.positions(shown), strict=True)
         return [
-            _table(f"tau = {tau:g}{_share(share)}", rows, rows["term"], alpha)
-            for (tau, rows), share in levels
+            _table(f"tau = {tau:g}{_share(share)}", numbers[rows], shown, alpha)
+            for tau, share, rows in levels
         ]
-    intercepts, slopes = tidy.iloc[: len(fit.taus)], tidy.iloc[len(fit.taus) :]
-    tables = [
-        _table(
-            f"Slopes at {len(fit.taus)} levels{_share(shares[0])}", slopes, slopes["term"], alpha
-        ),
-        _table("Intercepts", intercepts, [f"tau = {tau:.4g}" for tau in fit.taus], alpha),
-    ]
-    return [table for table in tables if table.rows]
+    slopes = [term for term in shown if term != "Intercept"]
+    tables = []
+    if slopes:
+        title = f"Slopes at {count} levels{_share(shares[0])}"
+        tables.append(_table(title, numbers[fit.layout.positions(slopes)[0]], slopes, alpha))
+    if "Intercept" in shown:
+        names = [f"tau = {tau:.4g}" for tau in fit.taus]
+        tables.append(_table("Intercepts", numbers[:count], names, alpha))
+    return tables
 
 
 def _share(share: float) -> str:
     return "" if math.isnan(share) else f", pseudo-R2 = {round(share, 4) + 0.0:.4f}"
 
 
-def _table(title: str, tidy: pd.DataFrame, names: Any, alpha: float) -> Table:
-    header = [
-        "",
-        "estimate",
-        "std. error",
-        "t",
-        "p-value",
-        f"{50 * alpha:g}%",
-        f"{100 - 50 * alpha:g}%",
-    ]
-    rows = [[name, *_cells(row)] for name, row in zip(names, tidy.itertuples(), strict=True)]
-    return Table(title, header, rows)
+def _table(title: str, numbers: np.ndarray, names: list[str], alpha: float) -> Grid:
+    ends = [f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"]
+    rows = [[name, *_cells(*row)] for name, row in zip(names, numbers.tolist(), strict=True)]
+    return Grid(["", "estimate", "std. error", "t", "p-value", *ends], rows, title)
 
 
-def _cells(row: Any) -> list[str]:
-    if math.isnan(row.std_error):
-        return [f"{row.estimate:.6g}", *["-"] * 5]
+def _cells(estimate: float, error: float, t: float, p: float, low: float, high: float) -> list[str]:
+    if math.isnan(error):
+        return [f"{estimate:.6g}", *["-"] * 5]
     # An estimate that dwarfs its error, such as an intercept near 1e9, needs more digits.
-    digits = min(15, max(6, 3 + math.ceil(math.log10(1 + abs(row.statistic)))))
-    estimate, low, high = (f"{v:.{digits}g}" for v in (row.estimate, row.conf_low, row.conf_high))
-    t = f"{row.statistic:.2f}" if abs(row.statistic) < 1e4 else f"{row.statistic:.2e}"
-    return [estimate, f"{row.std_error:.6g}", t, _p_value(row.p_value), low, high]
+    digits = min(15, max(6, 3 + math.ceil(math.log10(1 + abs(t)))))
+    value, *ends = (f"{number:.{digits}g}" for number in (estimate, low, high))
+    return [value, f"{error:.6g}", f"{t:.2f}" if abs(t) < 1e4 else f"{t:.2e}", _p_value(p), *ends]
 
 
 def _p_value(p: float) -> str:
