@@ -1,0 +1,1 @@
+"""A fit, and what can be asked of it."""
