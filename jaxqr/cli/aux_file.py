@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from jaxqr import tomlfile
+from jaxqr.cli.readers.columns import wanted_by
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
 from jaxqr.models.auxiliary import ExternalRegression, KnownMeans, KnownQuantiles
-from jaxqr.models.inputs.formula_columns import parse, uses
 
 
 class _Outside(tomlfile.Table):
@@ -27,9 +27,7 @@ class _Regression(_Outside):
         return ExternalRegression(**self.model_dump())
 
     def wanted(self) -> Wanted:
-        names, parsed = vetted_columns(self.formula), parse(self.formula)
-        values = {use.name for use in uses(parsed.lhs, parsed.rhs) if use.role != "factor"}
-        return Wanted([n for n in names if n in values], [n for n in names if n not in values])
+        return wanted_by(self.formula, Wanted([], []), [], vetted_columns(self.formula))
 
 
 class _Means(_Outside):

@@ -1,9 +1,10 @@
-"""Formulaic runs a formula as Python, so one that comes from a file is vetted first."""
+"""A formula runs as Python, so one that comes from a file is vetted first."""
 
 import ast
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.formula_columns import parse, syntax_tree, uses
+from jaxqr.models.inputs.formula.expressions import Factor
+from jaxqr.models.inputs.formula.syntax import parse
 
 TRANSFORMS = (
     *("C", "I", "Treatment", "exp", "log", "log2", "log10"),
@@ -18,21 +19,32 @@ def vetted_columns(formula: str) -> list[str]:
     >>> vetted_columns("np.log(y) ~ I(x ** 2 / 100) + C(`home town`, Treatment('Liège'))")
     ['y', 'x', 'home town']
     """
-    parsed = parse(formula)
-    for term in [*parsed.lhs, *parsed.rhs]:
-        for factor in term.factors:
-            if factor.eval_method.value == "python" and not _allowed(syntax_tree(factor)[0]):
-                raise JaxqrError(
-                    f"{factor.expr!r} is not allowed: a formula in a file may hold only column "
-                    f"names, arithmetic, comparisons and {', '.join(TRANSFORMS)}"
-                )
-    found = uses(parsed.lhs, parsed.rhs)
-    return list(dict.fromkeys(use.name for use in found if use.role not in ("called", "owner")))
+    factors = parse(formula).factors
+    for factor in factors:
+        if not _allowed(_as_run(factor)):
+            raise JaxqrError(
+                f"{factor.name!r} is not allowed: a formula in a file may hold only column "
+                f"names, arithmetic, comparisons and {', '.join(TRANSFORMS)}"
+            )
+    uses = (use for factor in factors for use in factor.uses if use.role != "called")
+    return list(dict.fromkeys(use.path[0] for use in uses))
+
+
+def _as_run(factor: Factor) -> ast.expr:
+    """The very code that would be run, with the names of its functions put back."""
+    tree = ast.parse(factor.code, mode="eval").body
+    uses = {f"_{place}": use for place, use in enumerate(factor.uses)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and (use := uses.get(node.id)):
+            node.id = ".".join(("column", *use.path[1:]) if use.quoted else use.path)
+    return tree
 
 
 def _allowed(node: ast.expr) -> bool:
     match node:
-        case ast.Name() | ast.Constant(int() | float()):
+        case ast.Name(name):
+            return "." not in name
+        case ast.Constant(int() | float()):
             return True
         case ast.UnaryOp(ast.USub() | ast.UAdd(), operand):
             return _allowed(operand)

@@ -1,16 +1,24 @@
+import gzip
 import math
 import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
 
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from households import assert_same_fit, households, rq
 from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr import JaxqrError
-from jaxqr.models.inputs.formula import build
+from jaxqr.models.inputs.formula.migration import design_from_0_1_0
+from jaxqr.models.inputs.formula.plan import build
 
 DATA = households().assign(day=lambda data: pd.date_range("2020-01-01", periods=len(data)))
 DATA["net pay"] = DATA["pay.gross"] = DATA["log"] = DATA["w"]
@@ -74,6 +82,23 @@ def test_the_callers_functions_and_constants():
         ("town ~ a", "column 'town' holds"),
         ("y ~ np.log(stret)", "no column 'stret'; did you mean 'street'"),
         ("y ~ missing(a)", "cannot evaluate"),
+        *(
+            (f"y ~ a + {term}", r"I\(a\*\*2\)")
+            for term in ("a**2", "a^2", "a*a", "a:b:a", "(a-1)^2")
+        ),
+        ("y ~ a + b^3", r"I\(b\*\*3\)"),
+        ("y ~ I(2^a)", r"write \*\*"),
+        ("y ~ a / 100", r"inside I\(\)"),
+        ("y ~ (a - 3)**2", r"inside I\(\)"),
+        ("y - w ~ a", r"write I\(a - b\)"),
+        ("y ~ a - b", r"removes 'b'"),
+        ("y ~ factor(town)", r"write C\(g\)"),
+        ("y ~ as.factor(town)", r"write C\(g\)"),
+        ("y ~ ns(a, 3)", r"write cr\("),
+        ("y ~ sqrt(a)", r"write np\.sqrt"),
+        ("y ~ np.log(b).diff()", r"'np.log\(b\).diff\(\)' is undefined"),
+        ("y ~ a.groupby(street).mean()", "one value a row"),
+        ("y ~ C(town, Treatment('east'))", "east"),
         ("y ~ C(town, levels=['north', 'south'])", "west"),
     ],
 )
@@ -90,3 +115,178 @@ def test_two_columns_of_one_name():
 def test_transforms_learn_from_the_kept_rows_alone():
     data = DATA.assign(y=np.where(DATA.index < 30, np.nan, DATA["y"]))
     assert_same_fit(rq("y ~ center(a) + b", data), rq("y ~ center(a) + b", data[30:]))
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "a*b*town",
+        "0 + town:C(street % 2) + a",
+        "town:C(street % 2):C(b > 0)",
+        "a:town + a:C(street % 3):town - 1",
+        "(a + b + town)**2 - a:b",
+        "town / a + b %in% C(street % 2)",
+        "(a + b):(town + w) + {a * b}",
+        "C(town, Treatment('south')) * b + C(street % 4, contr.helmert) + C(b > 0, Sum)",
+        "C(town, contr.poly):a + C(street % 3, {'one': [1, 0, -1], 'two': [0, 1, -1]})",
+        "C(town, levels=['west', 'north', 'south']) + hashed(street, 3, spans_intercept=True)",
+        "bs(a, df=4, include_intercept=True) + poly(b, 2, raw=True):town + poly(w, 2)",
+        "-1 + cr(a, df=3) + cc(b, df=3, constraints='center') + standardize(np.log( w ))",
+        'np.log(`net pay`):I(town == "west") + scale(a)',
+    ],
+)
+def test_columns_and_names_are_those_of_formulaic(terms):
+    data = DATA.astype({"street": float})
+    theirs = formulaic.model_matrix(terms, data, context={})
+    X, _, design = build(f"y ~ {terms}", data)
+    assert ["Intercept"] * design.intercept + design.terms == list(theirs)
+    assert_allclose(X, theirs[design.terms].to_numpy(float), atol=1e-14)
+
+
+def test_plain_formulas_do_not_import_formulaic():
+    script = """
+import sys
+from jaxqr.models.inputs.formula.plan import build
+build("np.log(y) ~ x * C(g) + I(x**2)", {"y": [1, 2, 3], "x": [1, 2, 4], "g": list("aba")})
+assert not {"formulaic", "narwhals", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["yield", "class", "lambda", "in", "C", "I", "np", "µg", "pay.net"]
+)
+def test_any_name_may_be_written_bare(name):
+    formula = "y ~ np.log({0}) + I(2 * {0}):C(town) + C({0} > 1)"
+    X, _, _ = build(formula.format(name), DATA.rename(columns={"w": name}))
+    assert_allclose(X, build(formula.format("w"), DATA)[0])
+
+
+def test_powers_as_r_writes_them():
+    X, _, design = build("y ~ I(-a^2) + exp10(b) + I((a > 2) ^ (b > 0))", DATA)
+    assert design.terms[0] == "I(-a ** 2)"
+    assert_allclose(X.T, [-DATA.a * DATA.a, 10**DATA.b, (DATA.a > 2) != (DATA.b > 0)])
+
+
+def test_the_callers_function_replaces_ours():
+    def scale(values):
+        return values / 1000
+
+    log, center = math.log, 2  # noqa: F841
+    fit = jaxqr.rq("y ~ scale(a) + log(w) + center(b - center)", DATA)
+    made = DATA.assign(a=DATA.a / 1000, w=np.log(DATA.w), b=DATA.b - DATA.b.mean())
+    assert_allclose(fit.params, jaxqr.rq("y ~ a + w + b", made).params)
+
+
+GAPS = DATA.assign(y=DATA.y.mask(DATA.index % 7 == 0), a=DATA.a.mask(DATA.index % 11 == 3))
+RISES = (GAPS.a.diff() > 0).astype(float).mask(GAPS.a.diff().isna())
+
+
+@pytest.mark.parametrize(
+    ("term", "made"),
+    [
+        ("lag(a, 2)", GAPS.a.shift(2)),
+        ("a.diff()", GAPS.a.diff()),
+        ("np.cumsum(a)", GAPS.a.cumsum()),
+        ("a.groupby(town).shift()", GAPS.a.groupby(GAPS.town).shift()),
+        ("center(lag(a))", GAPS.a.shift() - GAPS.a.shift().mean()),
+        ("C(a.diff() > 0)", RISES),
+        ("lag(a > 2)", (GAPS.a > 2).astype(float).mask(GAPS.a.isna()).shift()),
+        ("a.gt(a.median())", (GAPS.a > GAPS.a.median()).astype(float).mask(GAPS.a.isna())),
+        ("a.fillna(a.mean())", GAPS.a.fillna(GAPS.a.mean())),
+        ("a.clip(upper=a.quantile(0.99))", GAPS.a.clip(upper=GAPS.a.quantile(0.99))),
+        ("town.map(town.value_counts())", GAPS.town.map(GAPS.town.value_counts())),
+    ],
+)
+def test_a_term_along_rows_is_the_column_made_beforehand(term, made):
+    X, y, design = build(f"y ~ {term}", GAPS)
+    expected = pd.concat([made, GAPS.y], axis=1).dropna()
+    assert_allclose(np.column_stack([X, y]), expected, atol=1e-14)
+    with pytest.raises(JaxqrError, match=re.escape(f"{term!r} depends on other rows")):
+        design.new_rows(GAPS)
+    with pytest.raises(JaxqrError, match=re.escape(term)):
+        jaxqr.ExternalRegression.fit(f"y ~ {term}", GAPS)
+
+
+@pytest.mark.parametrize(
+    ("term", "made"),
+    [
+        ("a.fillna(0)", GAPS.a.fillna(0)),
+        ("a.astype(int)", GAPS.a // 1),
+        ("np.where(a > 2, 1, 0)", (GAPS.a > 2).astype(float).mask(GAPS.a.isna())),
+        ("a.apply(lambda v: int(v) + 1)", GAPS.a // 1 + 1),
+    ],
+)
+def test_gaps_in_a_term_of_its_own_row(term, made):
+    X, _, design = build(f"y ~ {term}", GAPS)
+    assert_allclose(X[:, 0], made[GAPS.y.notna()].dropna())
+    assert_allclose(design.new_rows(GAPS)[0][:, 0], made)
+
+
+def test_new_rows_take_the_fits_categories():
+    data = DATA.assign(town=pd.Categorical(DATA.town, ["west", "north", "south"], ordered=True))
+    design = build("y ~ I(town.cat.codes) + I(town > 'north')", data)[2]
+    assert design.new_rows({"town": ["south", "west"]})[0].tolist() == [[2, 1], [0, 0]]
+
+
+def test_rows_beyond_the_knots_leave_the_others_their_predictions():
+    fit = rq("y ~ bs(a, df=4)", DATA)
+    found = fit.predict({"a": [DATA.a.max() + 1e-9, DATA.a[0], -1]})
+    assert found.isna().all(axis=1).tolist() == [True, False, True]
+    assert_allclose(found.iloc[1], fit.predict().iloc[0])
+
+
+@pytest.mark.parametrize("cell", [("north", 0), ("north", 2), ("west", 0), ("south", 1)])
+def test_an_empty_cell_is_left_out_and_named(cell):
+    full = DATA.assign(k=DATA.street % 3)
+    empty = (full.town == cell[0]) & (full.k == cell[1])
+    data = full[~empty].assign(cell=lambda data: data.town + data.k.astype(str))
+    fit, cells = jaxqr.rq("y ~ a + town * C(k)", data, 0.37), jaxqr.rq("y ~ a + cell", data, 0.37)
+    assert len(fit.params) == len(cells.params) == 9
+    assert_allclose(fit.predict(data), cells.fittedvalues)
+    assert f"No row has town = {cell[0]} and C(k) = {cell[1]}, so town[T." in fit.notes[0]
+    assert fit.wald_test("town:C(k)").df == 3
+    with pytest.raises(JaxqrError, match=rf"row {empty.idxmax()} lies in a cell of 'town:C\(k\)'"):
+        fit.predict(full)
+
+
+@pytest.mark.parametrize("term", ["price", "np.log(price)", "I(2 * price)"])
+@pytest.mark.parametrize("dtype", [object, str])
+def test_a_mark_in_most_cells_is_named(term, dtype):
+    price = DATA.a.round(1).astype(object).mask(DATA.index < 200, "..").astype(dtype)
+    with pytest.raises(JaxqrError, match=r"column 'price' holds '\.\.' in row 0"):
+        build(f"y ~ {term}", DATA.assign(price=price))
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_other_frames_give_the_columns_of_pandas(convert):
+    data = DATA.assign(
+        town=pd.Categorical(DATA.town.mask(DATA.index < 9)),
+        id=pd.array([None, *(10**17 + DATA.street[1:] % 3)], "Int64"),
+        day=DATA.day.dt.tz_localize("Asia/Tokyo"),
+    )[["y", "town", "id", "day"]].iloc[[0, 2, 1, *range(5, 200)]]
+    formula = "y ~ . - id + C(id) + I(day.dt.day_of_week) + I(day > '2020-03-01')"
+    (X, _, design), (expected, _, theirs) = build(formula, convert(data)), build(formula, data)
+    assert design.terms == theirs.terms
+    assert X.shape == (191, 7)
+    assert_allclose(X, expected)
+
+
+def test_designs_stored_by_the_first_release():
+    class Old:
+        """Any class of that release."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            if not module.startswith(("jaxqr", "make")):
+                return super().find_class(module, name)
+            return type(name, (Old,), {"__new__": lambda cls, *_: object.__new__(cls)})
+
+    with gzip.open(Path(__file__).parents[1] / "reference/stored_designs/0.1.0.pickle.gz") as file:
+        data, stored = Unpickler(file).load()
+    for old, X, y in stored:
+        design = pickle.loads(pickle.dumps(design_from_0_1_0(vars(old))))
+        assert_allclose(design.new_rows(data[40:43])[0], X[40:43], rtol=1e-13, atol=1e-15)
+        assert_allclose(design.outcome(data[40:43]), y[40:43], rtol=1e-13)
+        assert [column for group in design.groups.values() for column in group] == old.terms
+        assert design.inputs == old.inputs

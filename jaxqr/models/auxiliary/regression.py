@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,10 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.information import regression_moments
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_numbers
 from jaxqr.models.inputs import frames
+from jaxqr.models.inputs.formula.design import FormulaDesign
+from jaxqr.models.inputs.formula.plan import FormulaPlan, build
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.triangular import first_dependence
-
-if TYPE_CHECKING:
-    from jaxqr.models.inputs.formula import FormulaDesign
 
 
 class ExternalRegression(Source):
@@ -60,14 +59,8 @@ class ExternalRegression(Source):
 
         Pass `includes_sample=True` where the sample's rows are among those of `data`.
         """
-        from jaxqr.models.inputs.formula import build
-        from jaxqr.models.inputs.formula_columns import columns_in
-
-        frame = frames.select(data, columns_in(formula, frames.column_names(data))).dropna()
-        if frame.empty:
-            raise JaxqrError(f"the outside data have no complete row for {formula!r}")
-        X, y, design = build(formula, frame)
-        Z, terms = _with_intercept(X, y, design, frame)
+        X, y, design = build(formula, data)
+        Z, terms = _with_intercept(X, design)
         if len(y) <= len(terms):
             raise JaxqrError(
                 f"the outside regression has {len(y)} complete rows for {len(terms)} "
@@ -94,22 +87,20 @@ class ExternalRegression(Source):
             includes_sample=includes_sample,
         )
         # The design carries the outside data's levels, knots and centres over to the sample.
-        fitted._design, fitted._root, fitted._columns = design, root, list(frame)
+        fitted._design, fitted._root = design, root
+        fitted._columns = FormulaPlan(formula, frames.column_names(data)).columns
         return fitted
 
     def __repr__(self) -> str:
         return f"ExternalRegression({self.formula!r}, {self.coef.to_dict()}, nobs={self.nobs})"
 
     def columns(self, available: Sequence[str]) -> list[str]:
-        from jaxqr.models.inputs.formula_columns import columns_in
-
-        return self._columns or columns_in(self.formula, available)
+        return self._columns or FormulaPlan(self.formula, available).columns
 
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
-        from jaxqr.models.inputs.formula import build
-
         if (design := self._design) is not None:
-            X, y = design.matrix(frame), design.outcome(frame)
+            X, y = design.new_rows(frame)[0], design.outcome(frame)
+            _refuse_undefined(X, y, design, frame.index)
         else:
             X, y, design = build(self.formula, frame)
             if design.learned:
@@ -118,7 +109,7 @@ class ExternalRegression(Source):
                     f"not from the rows behind the coefficients; write the transform out with "
                     f"its numbers, as in I(x - 40), or use ExternalRegression.fit"
                 )
-        Z, terms = _with_intercept(X, y, design, frame)
+        Z, terms = _with_intercept(X, design)
         coef = self._matched(terms)
         # Centred instruments give the same weights, and survive columns such as timestamps.
         with one_blas_thread(X):
@@ -149,17 +140,26 @@ class ExternalRegression(Source):
         return self.coef
 
 
-def _with_intercept(
-    X: np.ndarray, y: np.ndarray, design: "FormulaDesign", frame: pd.DataFrame
-) -> tuple[np.ndarray, list[str]]:
+def _refuse_undefined(
+    X: np.ndarray, y: np.ndarray, design: FormulaDesign, labels: pd.Index
+) -> None:
     for name, column in zip([design.response, *design.terms], [y, *X.T], strict=True):
         if not (finite := np.isfinite(column)).all():
             raise JaxqrError(
-                f"{name} of the outside regression is not finite in row "
-                f"{frame.index[finite.argmin()]}; correct the value or drop the row"
+                f"the outside regression {design.formula!r} is not finite in row "
+                f"{labels[finite.argmin()]}, at {name}; correct the value, or drop a row that "
+                f"lies beyond the knots of a spline"
             )
+
+
+def _with_intercept(X: np.ndarray, design: FormulaDesign) -> tuple[np.ndarray, list[str]]:
+    if design.from_other_rows:
+        raise JaxqrError(
+            f"the term {design.from_other_rows[0]!r} depends on other rows, so it would mean one "
+            f"thing in the outside data and another in the sample; add it to both as a column"
+        )
     if design.intercept:
-        return np.column_stack([np.ones(len(y)), X]), ["Intercept", *design.terms]
+        return np.column_stack([np.ones(len(X)), X]), ["Intercept", *design.terms]
     if not design.terms:
         raise JaxqrError(f"the outside regression {design.formula!r} has no terms; add one")
     return X, list(design.terms)

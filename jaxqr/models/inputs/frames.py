@@ -1,47 +1,64 @@
 """Users' frames and vectors, as pandas columns with plain NumPy types."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype
 
 from jaxqr.errors import JaxqrError
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-# Digits with any decimal or thousands marks: a number that the file's reader took for text.
-_LIKE_A_NUMBER = r"\s*[-+]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s*"
+# Digits with any decimal or thousands marks, or a currency's or a percent sign: a number that the
+# file's reader took for text.
+_LIKE_A_NUMBER = re.compile(r"[\s$€£¥]*[-+−]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[\s%€]*")
+_LEVELS_INSPECTED = 1000
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame | Mapping) or isinstance(
-        nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame
-    )
+    if isinstance(data, pd.DataFrame | Mapping):
+        return True
+    if data is None or isinstance(data, np.ndarray | pd.Series | list | tuple):
+        return False
+    import narwhals.stable.v2 as nw
+
+    return isinstance(nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame)
 
 
 def column_names(data: Any) -> list[str]:
+    if isinstance(data, pd.DataFrame):
+        return list(map(str, data.columns.tolist()))
+    if isinstance(data, Mapping):
+        return list(map(str, data))
     if not is_frame(data):
         raise JaxqrError(
-            f"the data must be a pandas or polars frame, or a dict of columns, "
+            f"the data must be a pandas or polars frame, an Arrow table or a dict of columns, "
             f"not {type(data).__name__}"
         )
-    if isinstance(data, pd.DataFrame | Mapping):
-        return [str(name) for name in data]
+    import narwhals.stable.v2 as nw
+
     return nw.from_native(data).collect_schema().names()
 
 
 def no_such_column(name: str, available: list[str]) -> JaxqrError:
-    if close := get_close_matches(name, available, n=1):
+    alike = [other for other in available if other.casefold().strip() == name.casefold()]
+    if close := alike or get_close_matches(name, available, n=1):
         return JaxqrError(f"the data have no column {name!r}; did you mean {close[0]!r}?")
     listed = ", ".join(map(repr, available[:20])) + (", …" if len(available) > 20 else "")
     return JaxqrError(f"the data have no column {name!r}; choose among {listed}")
 
 
 def select(data: Any, names: Iterable[str]) -> pd.DataFrame:
-    """The named columns of any frame. Only pandas has row labels; other rows are numbered."""
+    """The named columns of any frame, as a pandas frame."""
+    found, labels = columns(data, names)
+    return pd.DataFrame({name: each.array for name, each in found.items()}, labels, copy=False)
+
+
+def columns(data: Any, names: Iterable[str]) -> tuple[dict[str, pd.Series], pd.Index]:
+    """The named columns of any frame, and its row labels. Only pandas has any; others count."""
     available, names = column_names(data), list(dict.fromkeys(names))
     for name in names:
         if name not in available:
@@ -51,22 +68,44 @@ def select(data: Any, names: Iterable[str]) -> pd.DataFrame:
     if isinstance(data, Mapping):
         one_row = all(np.isscalar(values) for values in data.values())
         try:
-            data = pd.DataFrame(dict(data), index=[0] if one_row else None)
+            data = pd.DataFrame(dict(data), index=[0] if one_row else None, copy=False)
         except ValueError as error:
             raise JaxqrError(f"the dict's values must be columns of one length: {error}") from None
     if isinstance(data, pd.DataFrame):
-        return data.iloc[:, [available.index(name) for name in names]].set_axis(names, axis=1)
+        if data.columns.tolist() != available:
+            data = data.set_axis(available, axis=1)
+        return {name: data[name] for name in names}, data.index
+    import narwhals.stable.v2 as nw
+
     frame = nw.from_native(data).select(nw.nth(*map(available.index, names or available[:1])))
     eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-    columns = {name: _from_narwhals(eager[name]) for name in names}
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(eager)), copy=False)
+    found = {name: pd.Series(_from_narwhals(eager[name]), name=name, copy=False) for name in names}
+    return found, pd.RangeIndex(len(eager))
 
 
-def _from_narwhals(column: nw.Series) -> Any:
-    # Column by column, because `to_pandas` would need pyarrow.
+def _from_narwhals(column: Any) -> Any:
+    import narwhals.stable.v2 as nw
+
+    if column.dtype.is_integer() and column.null_count():  # as floats, long ones would merge
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    if column.implementation.is_pyarrow():  # Narwhals' `to_pandas` fills a dictionary's nulls
+        return column.to_native().to_pandas().array
+    if not column.implementation.is_polars():
+        return column.to_pandas().array
+    # Polars' own `to_pandas` would need pyarrow.
     if column.dtype == nw.Enum:
-        return pd.Categorical(column.to_numpy(), categories=column.cat.get_categories().to_list())
-    return column.to_numpy()
+        return pd.Categorical(column.to_numpy(), categories=column.dtype.categories)
+    if column.dtype == nw.Categorical:
+        return pd.Categorical(column.to_numpy())
+    if zone := getattr(column.dtype, "time_zone", None):
+        return pd.to_datetime(column.to_native().to_numpy(), utc=True).tz_convert(zone).array
+    return column.to_native().to_numpy()
+
+
+def missing(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind == "f":  # a nullable column may hold NaN beside its nulls
+        return np.isnan(numbers(column))
+    return np.asarray(pd.isna(column.array))
 
 
 def vector(values: Any, name: str, rows: int, labels: pd.Index | None = None) -> pd.Series:
@@ -93,15 +132,24 @@ def vector(values: Any, name: str, rows: int, labels: pd.Index | None = None) ->
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    if is_numeric_dtype(column):
-        return column.dtype.kind != "c"
-    return column.dtype == object and infer_dtype(column) in _NUMBER_KINDS
+    if column.dtype.kind in "biuf":
+        return True
+    decimal = column.dtype.name.startswith("decimal")  # Arrow's
+    return decimal or (column.dtype == object and infer_dtype(column) in _NUMBER_KINDS)
 
 
 def holds_times(column: pd.Series) -> bool:
     return column.dtype.kind in "mM" or (
         column.dtype == object and infer_dtype(column) in ("date", "datetime")
     )
+
+
+def times(column: pd.Series) -> pd.Series:
+    """Dates or durations, with their `dt` accessor."""
+    try:
+        return column if column.dtype.kind == "m" else pd.to_datetime(column)
+    except (TypeError, ValueError) as error:
+        raise JaxqrError(f"column {column.name!r} must hold dates: {error}") from None
 
 
 def numbers(column: pd.Series) -> np.ndarray:
@@ -119,10 +167,19 @@ def numbers(column: pd.Series) -> np.ndarray:
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def looks_numeric(column: pd.Series) -> bool:
-    """Whether most of a text column's cells are numbers, so that it is no intended factor."""
-    cells = column.iloc[:: max(1, len(column) // 1000)].dropna().astype(str)
-    return bool(2 * cells.str.fullmatch(_LIKE_A_NUMBER).sum() > len(cells))
+def looks_numeric(column: pd.Series, codes: np.ndarray, levels: Sequence[Any]) -> bool:
+    """Whether text is no intended factor: most cells are numbers, or half of its `levels` are.
+
+    The levels count because a mark for "no value" may fill most of the cells.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    some = slice(None, None, len(levels) // _LEVELS_INSPECTED + 1)
+    numeric = np.array([bool(_LIKE_A_NUMBER.fullmatch(str(level))) for level in levels[some]])
+    if not numeric.any():
+        return False
+    cells = np.bincount(codes[codes >= 0], minlength=len(levels))[some]
+    return bool(2 * numeric.sum() >= len(numeric) or 2 * cells[numeric].sum() > cells.sum())
 
 
 def not_numbers(column: pd.Series, remedy: str) -> JaxqrError:
@@ -137,14 +194,3 @@ def not_numbers(column: pd.Series, remedy: str) -> JaxqrError:
         f"column {column.name!r} holds {str(unreadable.iloc[0])!r} in row {unreadable.index[0]}, "
         f"which is not a number; {remedy}"
     )
-
-
-def levels_kept(column: pd.Series) -> pd.Series:
-    """A complete column in a NumPy type, with the values and the order of a factor's levels."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_unused_categories()
-    if is_bool_dtype(column):
-        return column.astype(bool)
-    if column.dtype.kind in "iu":
-        return column.astype(np.int64)
-    return column.astype(np.float64 if holds_numbers(column) else object)

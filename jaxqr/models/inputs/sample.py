@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,20 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.arrays import ArrayDesign, as_matrix
+from jaxqr.models.inputs.formula.design import FormulaDesign
+from jaxqr.models.inputs.formula.plan import FormulaPlan
 from jaxqr.models.inputs.rows import (
     Rows,
     choose_rows,
-    missing_in,
     missing_in_matrix,
     refuse_infinite,
     total,
 )
 from jaxqr.runtime.triangular import first_dependence
 
-if TYPE_CHECKING:
-    from jaxqr.models.inputs.formula import FormulaDesign
-
 # Up to this size a fit keeps its own copy of X. A larger X is borrowed, and watched for changes.
 _COPIED_CELLS = 2**20
+_NO_COLUMNS = pd.DataFrame()
 
 
 @dataclass
@@ -33,7 +32,7 @@ class Sample:
     y: np.ndarray
     rows: Rows
     labels: pd.Index
-    design: "FormulaDesign | ArrayDesign"
+    design: FormulaDesign | ArrayDesign
     regressor: pd.Series | None  # the data's one column behind X, where there is just one
     borrowed_total: float | None = None
 
@@ -57,29 +56,30 @@ def from_formula(
     formula: str, data: Any, weights: Any, cluster: Any, aux: Any, scope: Mapping[str, Any]
 ) -> tuple[Sample, pd.DataFrame]:
     """The sample, and its rows of the columns that `aux` needs."""
-    from jaxqr.models.inputs.formula import FormulaPlan
-
     available = frames.column_names(data)
     named = [value for value in (weights, cluster) if isinstance(value, str)]
     plan = FormulaPlan(formula, available, scope, reserved=named)
     extra = _auxiliary_columns(aux, available)
-    frame = frames.select(data, [*plan.columns, *extra, *named])
-    for name, value in plan.scope.items():
-        if np.shape(value)[:1] == (len(frame),):
-            raise JaxqrError(f"{name!r} is a variable, not a column; add it to the data")
-    incomplete = missing_in((frame[name] for name in frame), frame.index)
-    labelled = isinstance(data, pd.DataFrame)
-    rows = choose_rows(frame.index, incomplete, *_row_options(frame, labelled, weights, cluster))
-    frame = frame.iloc[rows.kept]
-    for name in frame:
-        if frame[name].dtype.kind == "f" and np.isinf(values := frames.numbers(frame[name])).any():
-            refuse_infinite(values[:, None], [name], frame.index)
+    columns, labels = frames.columns(data, [*plan.columns, *extra, *named])
+    incomplete = plan.missing(columns, len(labels))
+    for name in extra:
+        incomplete |= frames.missing(columns[name])
+    options = _row_options(columns, labels, isinstance(data, pd.DataFrame), weights, cluster)
+    rows = choose_rows(labels, incomplete, *options)
+    if not isinstance(rows.kept, slice):
+        labels = labels[rows.kept]
+        columns = {name: columns[name].iloc[rows.kept] for name in [*plan.columns, *extra]}
 
-    X, y, design = plan.build(frame)
-    refuse_infinite(y[:, None], [design.response], frame.index)
-    refuse_infinite(X, design.terms, frame.index)
-    regressor = frame[design.inputs[0]].copy() if len(design.inputs) == 1 else None
-    return _checked(Sample(X, y, rows, frame.index, design, regressor)), frame[extra]
+    X, y, design = plan.build(columns, rows.kept, labels)
+    inputs = design.inputs
+    single = len(inputs) == 1 and not design.from_other_rows
+    sample = _checked(
+        Sample(X, y, rows, labels, design, columns[inputs[0]].copy() if single else None)
+    )
+    if aux is None:
+        return sample, _NO_COLUMNS
+    # A copy, since inference comes later and must not see the caller's edits.
+    return sample, pd.DataFrame({name: columns[name].array for name in extra}, labels, copy=True)
 
 
 def from_arrays(
@@ -99,7 +99,7 @@ def from_arrays(
     design = ArrayDesign(response, terms, intercept, named=bool(names))
 
     unnamed = pd.DataFrame(index=pd.RangeIndex(len(X)) if labels is None else labels)
-    options = _row_options(unnamed, labels is not None, weights, cluster)
+    options = _row_options({}, unnamed.index, labels is not None, weights, cluster)
     checksum = total(X)
     clean = bool(np.isfinite(checksum))
     incomplete = np.isnan(y) if clean else np.isnan(y) | missing_in_matrix(X)
@@ -130,16 +130,16 @@ def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
 
 
 def _row_options(
-    frame: pd.DataFrame, labelled: bool, weights: Any, cluster: Any
+    columns: Mapping[str, pd.Series], labels: pd.Index, labelled: bool, weights: Any, cluster: Any
 ) -> tuple[pd.Series | None, pd.Series | None]:
     def column(value: Any, name: str) -> pd.Series | None:
         if value is None:
             return None
         if not isinstance(value, str):
-            return frames.vector(value, name, len(frame), frame.index if labelled else None)
-        if value not in frame:
+            return frames.vector(value, name, len(labels), labels if labelled else None)
+        if value not in columns:
             raise JaxqrError(f"with X and y as arrays, {name} must be an array too, not a name")
-        return frame[value]
+        return columns[value]
 
     return column(weights, "weights"), column(cluster, "cluster")
 
@@ -158,7 +158,8 @@ def _checked(sample: Sample) -> Sample:
     if found := first_dependence(sample.X, sample.design.intercept):
         raise _dependent_columns(terms[found[0]], [terms[j] for j in found[1]])
     if len(set(terms)) < len(terms):
-        raise JaxqrError("a column is named 'Intercept', like the model's own; rename it")
+        twice = next(term for term in terms if terms.count(term) > 1)
+        raise JaxqrError(f"a column is named {twice!r}, like one that the model makes; rename it")
     return sample
 
 

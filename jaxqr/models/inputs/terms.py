@@ -68,7 +68,7 @@ def few_of(names: Sequence[object]) -> str:
 
 
 def _spelling(name: str) -> str:
-    return re.sub(r"[\s`]", "", name).replace('"', "'")
+    return re.sub(r"[\s`]", "", name).replace('"', "'").replace("^", "**")
 
 
 def _factors(name: str) -> list[str]:
