@@ -18,7 +18,7 @@ try:
     from sklearn.metrics import d2_pinball_score
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
-    raise ImportError('jaxqr.sklearn needs: pip install "jaxqr[sklearn]"') from error
+    raise ImportError("jaxqr.sklearn needs the library scikit-learn; install it") from error
 
 __all__ = ["CompositeQuantileRegressor", "QuantileRegressor"]
 

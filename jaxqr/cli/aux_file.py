@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from jaxqr import tomlfile
-from jaxqr.cli.readers.columns import wanted_by
+from jaxqr.cli.columns import joined, wanted_by
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
@@ -27,7 +27,7 @@ class _Regression(_Outside):
         return ExternalRegression(**self.model_dump())
 
     def wanted(self) -> Wanted:
-        return wanted_by(self.formula, Wanted([], []), [], vetted_columns(self.formula))
+        return wanted_by(self.formula, {}, [], vetted_columns(self.formula))
 
 
 class _Means(_Outside):
@@ -40,9 +40,8 @@ class _Means(_Outside):
 
     def wanted(self) -> Wanted:
         if self.by is not None:
-            return Wanted(list(self.targets), [self.by])
-        factors = [name for name, target in self.targets.items() if isinstance(target, dict)]
-        return Wanted([name for name in self.targets if name not in factors], factors)
+            return joined(dict.fromkeys(self.targets, False), {self.by: True})
+        return {name: isinstance(target, dict) for name, target in self.targets.items()}
 
 
 class _Quantiles(_Outside):
@@ -59,7 +58,7 @@ class _Quantiles(_Outside):
         return KnownQuantiles(self.column, quantiles, **known)  # type: ignore[arg-type]
 
     def wanted(self) -> Wanted:
-        return Wanted([self.column], [])
+        return {self.column: False}
 
 
 class _File(tomlfile.Table):
@@ -76,16 +75,14 @@ class Auxiliary(NamedTuple):
 def read(path: Path) -> Auxiliary:
     # [means] is as good as [[means]] where there is only one.
     tables = {k: [v] if isinstance(v, dict) else v for k, v in tomlfile.read(path).items()}
-    found = Auxiliary([], Wanted([], []))
+    sources, wanted = [], []
     for kind, entries in tomlfile.validate(tables, _File, str(path)):
         for place, entry in enumerate(entries, 1):
             try:
-                values, labels = entry.wanted()
-                found.sources.append(entry.source())
+                wanted.append(entry.wanted())
+                sources.append(entry.source())
             except JaxqrError as error:
                 raise JaxqrError(f"{path}, {kind}[{place}]: {error}") from None
-            found.wanted.values.extend(values)
-            found.wanted.labels.extend(labels)
-    if not found.sources:
+    if not sources:
         raise JaxqrError(f"{path} is empty; add a [[regression]], [[means]] or [[quantiles]] table")
-    return found
+    return Auxiliary(sources, joined(*wanted))

@@ -1,17 +1,16 @@
 """`jaxqr fit`: fit a formula to a data file."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxqr.cli import output
-from jaxqr.cli.readers.reading import Dialect, Wanted
+from jaxqr.cli import output, ranges
 from jaxqr.errors import JaxqrError
 
-Format = StrEnum("Format", ["text", "csv", "json"])
+Format = StrEnum("Format", ["text", "csv", "json", "latex", "markdown", "html"])
 Errors = StrEnum("Errors", ["nid", "ker", "iid", "sandwich", "boot"])
 
 
@@ -23,9 +22,13 @@ def fit(
     file: Annotated[Path, Argument(help="CSV or TSV text, or a .xlsx, .parquet or .dta file.")],
     formula: Annotated[str, Argument(help='Such as "y ~ x + np.log(z) + C(group)".')],
     tau: Annotated[
-        list[float] | None, _option("A level; repeat it for more. Default: 0.5.", "LEVEL")
+        list[str] | None,
+        _option("Such as 0.1,0.5,0.9, or 0.1:0.9:0.1 for a range. Default: 0.5.", "LEVELS"),
     ] = None,
     composite: Annotated[int | None, _option("Composite regression on K levels.", "K")] = None,
+    where: Annotated[
+        str | None, _option('Keep the rows with, say, "age >= 18".', "CONDITION")
+    ] = None,
     aux: Annotated[Path | None, _option("Auxiliary information.", "FILE.toml")] = None,
     adjusted: Annotated[bool, Option("--adjusted", help="Meet --aux only roughly.")] = False,
     weights: Annotated[str | None, _option("Row weights.", "COLUMN")] = None,
@@ -50,17 +53,25 @@ def fit(
     header_row: Annotated[
         int | None, Option(min=1, metavar="ROW", help="The row of the columns' names.")
     ] = None,
+    skip_rows: Annotated[
+        list[str] | None, _option("Leave out rows such as 2,240-243.", "ROWS")
+    ] = None,
+    no_quotes: Annotated[
+        bool, Option("--no-quotes", help='Read " as any other character.')
+    ] = False,
     sheet: Annotated[str | None, _option("An Excel sheet's name. Default: the first.")] = None,
 ) -> None:
     """Fit a quantile or composite quantile regression to a data file."""
-    from jaxqr.cli.readers import columns, files
+    from jaxqr.cli import columns, row_filter
+    from jaxqr.cli.readers import files, reading
     from jaxqr.models import arguments
+    from jaxqr.models.inputs.formula.syntax import parse
 
     # What can be refused without the data is refused before a long read.
     if tau and composite is not None:
         raise JaxqrError("--tau and --composite choose different fits; give one of them")
     if composite is None:
-        levels = arguments.quantile_levels(tau or 0.5, "--tau")
+        levels = arguments.quantile_levels(ranges.levels(tau or ["0.5"]), "--tau")
     else:
         levels = arguments.composite_levels(arguments.whole_number(composite, "--composite", 1))
     options: dict[str, Any] = {} if bandwidth is None else {"bandwidth": _bandwidth(bandwidth)}
@@ -68,18 +79,34 @@ def fit(
     if plot is not None:
         output.check_plot_path(plot)
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    dialect = Dialect(delimiter, decimal, thousands, encoding, missing or None, header_row, sheet)
+    dialect = reading.Dialect(
+        delimiter, decimal, thousands, encoding, missing or None, header_row, sheet,
+        ranges.rows(skip_rows or []), not no_quotes,
+    )  # fmt: skip
 
-    others = Wanted([weights] if weights else [], [cluster] if cluster else [])
-    reserved = others.values + others.labels
+    others = columns.joined({cluster: True} if cluster else {}, {weights: False} if weights else {})
+    reserved = list(others)
     if aux is not None:
         from jaxqr.cli import aux_file
 
-        options["aux"], (values, labels) = aux_file.read(aux)
-        others = Wanted(others.values + values, others.labels + labels)
+        options["aux"], known = aux_file.read(aux)
+        others = columns.joined(others, known)
     elif adjusted:
         raise JaxqrError("--adjusted changes how --aux is met; give --aux, or leave it out")
-    frame = files.read(file, partial(columns.wanted_by, formula, others, reserved), dialect)
+    filtered = {} if where is None else row_filter.wanted_by(where)
+
+    dot: set[str] = set()
+
+    def choose(available: Sequence[str]) -> reading.Wanted:
+        dot.update(parse(formula, available, reserved).dot)
+        wanted = columns.wanted_by(formula, others, reserved, available)
+        return wanted | {name: labels for name, labels in filtered.items() if name not in wanted}
+
+    frame = files.read(file, choose, dialect)
+    # The id of "y ~ . - id" is not read, but the formula must find it.
+    frame = frame.assign(**dict.fromkeys(dot - set(frame), False))
+    if where is not None:
+        frame = row_filter.apply(where, frame)
 
     from jaxqr.models.api import cqr, rq
 

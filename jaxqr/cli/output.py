@@ -1,4 +1,4 @@
-"""A fit as text, CSV, JSON or a picture."""
+"""A fit as text, CSV, JSON, a table for a paper, or a picture."""
 
 import io
 import json
@@ -26,6 +26,10 @@ def render(fit: "Fit", form: str, alpha: float, rows_read: int) -> str:
     notes = [f"{dropped:,} of {rows_read:,} rows had a missing value or no weight."] * (dropped > 0)
     for note in notes + fit.notes:
         print(for_terminal(note), file=sys.stderr)
+    if form in ("latex", "markdown", "html"):
+        from jaxqr.models.results.comparison import table as side_by_side
+
+        return getattr(side_by_side(fit), f"to_{form}")().rstrip("\n") + "\n"
     if form == "csv":
         write_csv(text := io.StringIO(), table.to_dict("records"))
         return text.getvalue()

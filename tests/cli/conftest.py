@@ -37,7 +37,6 @@ def fit(tmp_path, capsys):
         if isinstance(data, pd.DataFrame):
             data = data.to_csv(index=False, lineterminator="\n")
         if isinstance(data, str | bytes):
-            # The brackets would make the name a pattern to DuckDB.
             path = tmp_path / "data [1].csv"
             path.write_bytes(data.encode() if isinstance(data, str) else data)
             data = path

@@ -77,7 +77,8 @@ def test_every_kind_is_read(read):
         values = [30, 20]
         """
     )
-    assert wanted == (["y", "age", "score", "wage"], ["town", "kind", "grade"])
+    assert set(wanted) == {"y", "age", "score", "wage", "town", "kind", "grade"}
+    assert [name for name, labels in wanted.items() if labels] == ["town", "kind", "grade"]
     assert (regression.coef.tolist(), regression.cov) == ([1, 2], [[1, 0], [0, 4]])
     assert (means.means, means.nobs) == ({"age": 0, "kind": {"a": 0.25, "b": 0.75}}, math.inf)
     assert (by_group.by, by_group.nobs, by_group.includes_sample) == ("grade", 900, True)

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 import jaxqr
-from jaxqr.cli.readers import columns, files
-from jaxqr.cli.readers.reading import Dialect, Wanted
+from jaxqr.cli import columns
+from jaxqr.cli.readers import files
+from jaxqr.cli.readers.reading import Dialect
 from jaxqr.runtime import limits
 
 ENGEL = jaxqr.datasets.engel()
@@ -34,7 +35,7 @@ def written(form, delimiter=";", marks=",."):
 def read(tmp_path):
     def read(text, formula="y ~ x", **dialect):
         (tmp_path / "a.csv").write_text(text, encoding="utf-8")
-        choose = partial(columns.wanted_by, formula, Wanted([], []), [])
+        choose = partial(columns.wanted_by, formula, {}, [])
         return files.read(tmp_path / "a.csv", choose, Dialect(**dialect))
 
     return read
@@ -51,6 +52,8 @@ SAME = {
     "empty rows": lines("", HEADER, "", *ROWS[:9], "  ", ",", *ROWS[9:], ",", ""),
     "missing": lines(HEADER, "NA,1", "#N/A,2", *ROWS, "3,", "4, n/a"),
     "spaces": lines(" income , foodexp ", *(row.replace(",", " , ") for row in ROWS)),
+    "inches": lines(f"{HEADER},note", *(row + ',"5" by 7"' for row in ROWS)),
+    "only carriage returns": lines("Title", "", HEADER, *ROWS).replace("\n", "\r"),
     "quotes": ENGEL.to_csv(quoting=1),
     "other columns": ENGEL.assign(note='it\'s #1, "a"\nb', INCOME=0).to_csv(),
 }
@@ -74,6 +77,15 @@ AMBIGUOUS = {
     "utf-16 unmarked": (CLEAN.encode("utf-16-le"), ["--encoding", "utf-16-le"]),
     "spaces between cells": (CLEAN.replace(",", " "), ["--delimiter", " "]),
     "a dash": (CLEAN + "-,5\n", ["--missing", "-"]),
+    "a source line": (CLEAN + "\nSource: Engel\n", ["--skip-rows", "238"]),
+    "units": (lines(HEADER, "francs,francs", *ROWS), ["--skip-rows", "2"]),
+    "totals": (lines(HEADER, *ROWS, "230881.17,146675.28"), ["--skip-rows", "237-238"]),
+    "ditto marks": (
+        lines(
+            f"{HEADER},note", *(row + (',"' if i in (3, 9) else ",a") for i, row in enumerate(ROWS))
+        ),
+        ["--no-quotes"],
+    ),
     "a title like a header": ("income, foodexp, 1857\n" + CLEAN, ["--header-row", "2"]),
 }
 
@@ -101,6 +113,10 @@ def test_names_the_option_that_gives_the_clean_fit(fit, name):
         (ENGEL.assign(income="2024_01").to_csv(), "'income' holds '2024_01'"),
         (ENGEL[["income", "foodexp", "income"]].to_csv(), "several columns named 'income'"),
         (CLEAN.replace("income", "Income"), "no column 'income'; did you mean 'Income'"),
+        ("Engel, 1857\n" + CLEAN.upper(), "did you mean 'FOODEXP'.*row 2 was read as the header"),
+        (ENGEL.assign(income=["2024-01-31"] * 234 + ["2024-02-31"]).to_csv(), "02-31' in row 236"),
+        (lines(f"{HEADER},n", '1,2,"a\nb"', "", "1,2,3", "1,2", "1,2,3"), "row 5 has fewer"),
+        (lines(f"a,b,{HEADER}", "1,2,3,4", '",",3,4'), "row 3 has fewer.*--no-quotes"),
         (lines(*ROWS), "no column 'foodexp'.*row 1 was read as the header"),
         ("\n", "the file is empty"),
     ],
@@ -149,7 +165,9 @@ def test_an_option_does_not_force_a_cell_that_contradicts_it(read, cell, dialect
         ("10 2 NA", "y ~ C(x)", {}, [10, 2, None]),
         ("1 2 3+", "y ~ C(x)", {}, ["1", "2", "3+"]),
         ("1.1 1.10", "y ~ C(x)", {}, ["1.1", "1.10"]),
-        (f"{2**60} {2**60 + 1}", "y ~ C(x)", {}, [str(2**60), str(2**60 + 1)]),
+        (f"{2**60} {2**60 + 1}", "y ~ C(x)", {}, [2**60, 2**60 + 1]),
+        (f"{2**70} {2**70 + 1}", "y ~ C(x)", {}, [str(2**70), str(2**70 + 1)]),
+        (f"{2**60 + 1} NA", "y ~ x", {}, [2**60 + 1, None]),
     ],
 )
 def test_cells_keep_their_meaning(read, cells, formula, dialect, expected):
@@ -222,11 +240,67 @@ def test_a_workbook_with_a_title_and_two_sheets(fit, tmp_path):
 def test_stata_labels_do_not_make_a_factor(tmp_path):
     path = tmp_path / "a.dta"
     pd.DataFrame({"y": [1.0, 2.0], "x": [30, 99]}).to_stata(path, value_labels={"x": {99: "top"}})
-    frame = files.read(path, lambda _: Wanted(["y", "x"], []), Dialect())
+    frame = files.read(path, lambda _: {"y": False, "x": False}, Dialect())
     assert frame["x"].tolist() == [30, 99]
 
 
 def test_a_missing_extra_is_named(fit, tmp_path, monkeypatch):
     (tmp_path / "a.parquet").touch()
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert 'pip install "jaxqr[parquet]"' in fit(tmp_path / "a.parquet").error
+    assert "need the library pyarrow" in fit(tmp_path / "a.parquet").error
+
+
+def survey(rows=120):
+    step = np.arange(rows)
+    return pd.DataFrame(
+        {
+            "y": pd.Series(step / 9 + np.sin(step**2)).mask(step % 17 == 1),
+            "day": pd.date_range("2001-01-01", periods=rows, freq="37h"),
+            "town": pd.Categorical(np.array(["north", "south", "west"])[step % 3]),
+            "kind": pd.Series(np.array(["b", "a"])[step // 7 % 2]).mask(step % 23 == 2),
+            "id": pd.Series(10**17 + step // 2).astype(str).mask(step == 5),
+        }
+    ).query("index != 9")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "dta"])
+def test_every_format_gives_the_librarys_fit(fit, tmp_path, suffix):
+    data, path = survey(), tmp_path / f"a.{suffix}"
+    write = {
+        "csv": lambda: data.to_csv(path),
+        "xlsx": lambda: data.to_excel(path),
+        "parquet": lambda: data.astype({"id": "string"}).astype({"id": "Int64"}).to_parquet(path),
+        "dta": lambda: data.fillna({"kind": "", "id": ""}).to_stata(path, write_index=False),
+    }
+    write[suffix]()
+    formula = "y ~ . - town + C(town) + I(day.dt.hour)"
+    expected = jaxqr.rq(formula, data, 0.4, cluster="id").tidy()
+    found = fit(path, "--cluster", "id", "--tau", 0.4, formula=formula).table
+    assert found["term"].tolist() == expected["term"].tolist()
+    numbers = ["estimate", "std_error", "conf_low"]
+    np.testing.assert_allclose(found[numbers], expected[numbers], rtol=1e-7)
+
+
+def test_statas_years_are_numbers(tmp_path):
+    dates = pd.to_datetime(["2001-01-01", None, "2003-01-01"])
+    forms = {"year": "ty", "day": "td"}
+    pd.DataFrame({"year": dates, "day": dates}).to_stata(tmp_path / "a.dta", convert_dates=forms)
+    frame = files.read(
+        tmp_path / "a.dta", lambda _: dict.fromkeys(forms, False), Dialect()
+    ).dropna()
+    assert frame["year"].tolist() == [2001, 2003]
+    assert frame["day"].tolist() == dates.dropna().tolist()
+
+
+def test_a_sheet_as_people_lay_it_out(fit, tmp_path):
+    path, data = tmp_path / "a.xlsx", survey().sort_values("town", kind="stable")
+    with pd.ExcelWriter(path) as book:
+        data.set_index(["town", "day"]).to_excel(
+            book, sheet_name="data"
+        )  # merges each town's cells
+        book.sheets["data"]["C121"] = "Source: a survey"
+    error = fit(path, formula="y ~ town").error
+    assert "--skip-rows 121" in error
+    assert "--delimiter" not in fit(path, formula="y ~ city").error
+    found = fit(path, "--skip-rows", 121, "--tau", 0.41, formula="y ~ town").table
+    np.testing.assert_allclose(found["estimate"], jaxqr.rq("y ~ town", data, 0.41).params)

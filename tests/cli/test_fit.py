@@ -67,6 +67,14 @@ def test_a_dot_leaves_out_the_weights(fit, engel):
     [
         *((f"--tau {tau}", "--tau must lie strictly between") for tau in (0, 1, 50, "nan")),
         ("--tau 0.5 --composite 9", "give one of them"),
+        ("--tau 0.1:0.1:0.9", "FIRST:LAST:STEP"),
+        ("--tau 0.1:0.9", "FIRST:LAST:STEP"),
+        ("--tau 0.1,half", "--tau has 'half'"),
+        ("--where income=3", "cannot read --where"),
+        ("--where income", "not true or false"),
+        ("--where income<0", "none of the 235 rows"),
+        ("--where wage>0", "no column 'wage'"),
+        ("--skip-rows last", "--skip-rows has 'last'"),
         ("--composite 0", "--composite must be a whole number"),
         ("--composite 1000000000", "past the limit"),
         ("--se boot --draws 1000000000000", "draws"),
@@ -159,3 +167,44 @@ def test_a_column_name_stays_text(fit, engel, tmp_path, name, in_csv):
     assert fit(data, "--plot", plot, formula=f"foodexp ~ `{name}`").table["term"][1] == in_csv
     assert "<svg" in plot.read_text()
     assert "<b>" not in plot.read_text()
+
+
+def test_lists_and_ranges_of_levels(fit, engel):
+    table = fit(engel, "--tau", "0.1:0.5:0.2,0.9").table
+    assert table["tau"].unique().tolist() == [0.1, 0.3, 0.5, 0.9]
+
+
+@pytest.mark.parametrize(
+    ("condition", "kept"),
+    [
+        (
+            "500 < income <= 1500 and `home town` != 'b'",
+            lambda d: d.income.between(500, 1500) & (d.index % 3 == 0),
+        ),
+        ("not class > 2 or `home town` in ['b']", lambda d: (d["class"] <= 2) | (d.index % 3 == 1)),
+        ("class != 1", lambda d: d["class"].notna() & (d["class"] != 1)),
+        ("class.isna()", lambda d: d["class"].isna()),
+        ("day >= '2020-03-01'", lambda d: d.index >= 60),
+        ("day.dt.month < 3", lambda d: d.index < 60),
+        (f"id > {10**17 + 99}", lambda d: d.index > 99),
+    ],
+)
+def test_where_keeps_the_rows_known_to_meet_it(fit, engel, condition, kept):
+    engel["home town"] = np.array(["a", "b", None])[engel.index % 3]
+    engel["class"] = np.where(engel.index % 5, engel.index % 5, np.nan)
+    engel["day"] = np.datetime64("2020-01-01") + np.arange(len(engel))
+    engel["id"] = 10**17 + engel.index
+    ran, rows = fit(engel, "--where", condition), engel[kept(engel)]
+    assert f"keeps {len(rows)} of 235 rows" in ran.err
+    np.testing.assert_allclose(
+        numbers(ran.table), numbers(jaxqr.rq("foodexp ~ income", rows).tidy())
+    )
+
+
+@pytest.mark.parametrize("form", ["latex", "markdown", "html"])
+def test_a_table_for_a_paper(fit, engel, form):
+    table = jaxqr.table(jaxqr.rq("foodexp ~ income", engel, [0.1, 0.9]))
+    assert (
+        fit(engel, "--tau", "0.1,0.9", form=form).out.strip()
+        == getattr(table, f"to_{form}")().strip()
+    )

@@ -1,124 +1,118 @@
 """Which cells are numbers, missing values or a factor's levels. What is unclear is refused."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from jaxqr.cli.readers.reading import Dialect
+from jaxqr.cli.readers.reading import Dialect, Wanted, tidied
 from jaxqr.errors import JaxqrError
+from jaxqr.models.inputs.formula.expressions import spelt
 
 # Not "-", which accountants write for zero, nor "None", which is a fair name for a level.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
-_SPACES = " \t\u00a0\u202f"
 _NUMBER = r"[-+]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
 # A number with something round it: $12, 12%, (12), 12 kg, EUR 1.50, or a date.
 _DRESSED_NUMBER = r"\W*\d.*|.*\d[.,]\d.*|[A-Z]{3} \d+"
+_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+_LARGEST_EXACT_INTEGER = 2**53
+Written = Callable[[list[str]], pd.DataFrame]  # some columns, as their cells are written
 
 
-def literal(text: str) -> str:
-    """`text` as an SQL string."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def tidied(cell: str) -> str:
-    """Cells that differ only in their kind of space or accent would pass for two levels."""
-    return " ".join(unicodedata.normalize("NFC", cell).split())
-
-
-def _missing(dialect: Dialect) -> list[str]:
+def missing(dialect: Dialect) -> list[str]:
     return ["", *(MISSING if dialect.missing is None else dialect.missing)]
 
 
-def number(column: str, dialect: Dialect) -> str:
-    """SQL for a column's cells as numbers: NaN where missing, and NULL where no number."""
-    bare = f"trim({column}, {literal(_SPACES)})"
-    digits = f"replace({bare}, '−', '-')"
+def typed(
+    parsed: pd.DataFrame, written: Written, wanted: Wanted, dialect: Dialect, commas: bool = False
+) -> pd.DataFrame:
+    """The `parsed` columns, with labels, text and long identifiers read again from their cells."""
+    floats = parsed.select_dtypes("floating")
+    again = {*parsed.select_dtypes(["object", "string"]), *filter(wanted.get, wanted)}
+    again |= {name for name in floats if floats[name].max() > _LARGEST_EXACT_INTEGER}
+    if dialect.decimal is None and dialect.thousands is None:
+        _refuse_unclear_points(floats[[n for n in floats if n not in again]], written, commas)
+    names = [name for name in parsed if name in again and parsed[name].dtype.kind not in "mM"]
+    for name, cells in written(names).items() if names else ():
+        parsed[name] = _column(cells, wanted[name], dialect)
+    if dialect.missing:  # such as -999, however it is written
+        codes = _numbers(pd.Series(dialect.missing), dialect).dropna().tolist()
+        return parsed.mask(parsed.isin(codes) & (parsed.dtypes != "boolean"))
+    return parsed
+
+
+def _numbers(cells: pd.Series, dialect: Dialect) -> pd.Series:
+    """Missing where a cell is no number."""
+    digits = cells.astype(str).str.strip().str.replace("−", "-")
     if dialect.thousands:
-        marks = {" ": _SPACES, "'": "'’"}.get(dialect.thousands, dialect.thousands)
+        marks = {" ": " \u00a0\u202f", "'": "'’"}.get(dialect.thousands, dialect.thousands)
         # Groups of three, or India's of two. A mark elsewhere is no thousands separator.
         grouped = rf"[-+]?[1-9]\d{{0,2}}([{marks}]\d{{2,3}})*[{marks}]\d{{3}}"
         grouped += rf"([{dialect.decimal_mark}]\d*)?"
-        digits = (
-            f"CASE WHEN regexp_full_match({digits}, {literal(grouped)}) "
-            f"THEN translate({digits}, {literal(marks)}, '') ELSE {digits} END"
-        )
+        bare = digits.str.replace(f"[{marks}]", "", regex=True)
+        digits = digits.mask(digits.str.fullmatch(grouped), bare)
     if dialect.decimal_mark == ",":
-        attempts = [f"replace(replace({text}, '.', '!'), ',', '.')" for text in (column, digits)]
-    else:
-        attempts = [column, digits]  # the first reads nearly every cell, and quickly
-    casts = ", ".join(f"TRY_CAST({text} AS DOUBLE)" for text in attempts)
-    tokens = ", ".join(map(literal, _missing(dialect)))
-    absent = f"CASE WHEN coalesce({bare}, '') IN ({tokens}) THEN 'NaN'::DOUBLE END"
-    # SQL would read the label 2020_01 as a number.
-    return f"coalesce(CASE WHEN NOT contains({column}, '_') THEN coalesce({casts}) END, {absent})"
+        digits = digits.str.replace(".", "!").str.replace(",", ".")
+    if cells.dtype == object:  # a workbook's numbers
+        digits = cells.where(cells.map(type).isin([int, float]), digits)
+    return pd.to_numeric(digits.mask(digits == ""), errors="coerce", dtype_backend="numpy_nullable")
 
 
-def without_codes(numbers: np.ndarray, dialect: Dialect) -> np.ndarray:
-    """NaN for the values, such as -999, that --missing lists."""
-    if not dialect.missing:
-        return numbers
-    listed = [token.replace(dialect.decimal_mark, ".") for token in dialect.missing]
-    return np.where(np.isin(numbers, pd.to_numeric(listed, errors="coerce")), np.nan, numbers)
-
-
-def as_labels(text: pd.Series, numbers: np.ma.MaskedArray, dialect: Dialect) -> pd.Series:
-    """A factor or clusters. Numbers order the levels, unless two labels would become one."""
-    levels = _levels(text, dialect)
-    values = pd.Series(without_codes(numbers.filled(np.nan), dialect), text.index)
-    if np.ma.is_masked(numbers) or values.nunique() != levels[values.notna()].nunique():
-        return levels
-    whole = (values.dropna() % 1 == 0).all() and not values.abs().gt(2**53).any()
-    return values.astype("Int64") if whole else values
-
-
-def as_words(text: pd.Series, unread: np.ndarray, dialect: Dialect) -> pd.Series:
-    """A column in which the `unread` cells are no numbers: true or false, a factor, or an error."""
-    levels = _levels(text, dialect)
-    if levels.dtype != "boolean":
-        refuse_numbers(levels.dropna(), text[unread])
-    return levels
-
-
-def _levels(text: pd.Series, dialect: Dialect) -> pd.Series:
-    levels = text.mask(text.isin(_missing(dialect)))
-    others = levels.dropna().unique()
-    if len(others) and all(level.lower() in ("true", "false") for level in others):
-        return levels.map({level: level.lower() == "true" for level in others}).astype("boolean")
-    codes = len(others) and all(re.fullmatch("[A-Z]{2,5}", level) for level in others)
-    if codes and dialect.missing is None and text.eq("NA").any():
+def _column(cells: pd.Series, labels: bool, dialect: Dialect) -> pd.Series:
+    """Numbers, true or false, dates, or a factor."""
+    codes, distinct = pd.factorize(cells)
+    text = pd.Series(np.array([*map(tidied, distinct)], object)[codes], cells.index, object)
+    levels = text.mask(text.isin(missing(dialect))).rename(cells.name)
+    numbers, known = _numbers(cells, dialect).mask(levels.isna()), levels.dropna()
+    unread, words = levels[levels.notna() & numbers.isna()], known.unique()
+    if unread.empty:  # Numbers order a factor's levels, unless two labels would become one.
+        return levels if labels and numbers.nunique() < len(words) else numbers.convert_dtypes()
+    if _all_match("(?i)true|false", words):
+        return levels.map({word: word.lower() == "true" for word in words}).astype("boolean")
+    if dialect.missing is None and text.eq("NA").any() and _all_match("[A-Z]{2,5}", words):
         raise JaxqrError(
-            f"column {text.name!r} holds NA in row {text.eq('NA').idxmax()}, among codes such as "
-            f"{others[0]}; give --missing NA if it means missing, or --missing '' if not"
+            f"column {cells.name!r} holds NA in row {text.eq('NA').idxmax()}, among codes such as "
+            f"{words[0]}; give --missing NA if it means missing, or --missing '' if not"
         )
+    if not labels and (iso := known.str.fullmatch(_ISO_DATE)).any():
+        zones = known.str.extract(r":\d\d(?:\.\d+)? ?(Z|[-+].*)$")[0].nunique(dropna=False)
+        dates = pd.to_datetime(known.where(iso), format="ISO8601", errors="coerce", utc=zones > 1)
+        if (unread := known[dates.isna()]).empty:
+            return dates.reindex(cells.index)
+    if not labels:
+        refuse_numbers(known, unread, dialect)
     return levels
 
 
-def refuse_numbers(text: pd.Series, unread: pd.Series | None = None) -> None:
+def _all_match(pattern: str, words: np.ndarray) -> bool:
+    return all(re.fullmatch(pattern, word) for word in words)
+
+
+def refuse_numbers(text: pd.Series, unread: pd.Series, dialect: Dialect | None) -> None:
     """Text that holds a number, or mostly looks like numbers, must not pass for a factor."""
     distinct = pd.Series(text.unique(), dtype=object)
     # Both tests look at a column of unique names only so far.
     some = distinct[:: len(distinct) // 10_000 + 1].str.strip()
-    if not (some.str.fullmatch(_NUMBER).any() or some.str.fullmatch(_DRESSED_NUMBER).mean() > 0.5):
-        return
-    if unread is None:
-        row, cell, remedy = text.index[0], text.iloc[0], "store the column as numbers, not as text"
-    else:
-        row, cell = unread.index[0], unread.iloc[0]
-        remedy = _remedy(cell, str(text.name))
-    raise JaxqrError(
-        f"column {text.name!r} holds {cell[:40]!r} in row {row}, which was not read as a number; "
-        f"{remedy}. If the column is a factor, write C({_quoted(str(text.name))})"
-    )
+    if some.str.fullmatch(_NUMBER).any() or some.str.fullmatch(_DRESSED_NUMBER).mean() > 0.5:
+        name, row, cell = str(text.name), unread.index[0], unread.iloc[0]
+        remedy = _remedy(cell, name, row) if dialect else "store the column as numbers, not as text"
+        raise JaxqrError(
+            f"column {name!r} holds {cell[:40]!r} in row {row}, which was not read as a number; "
+            f"{remedy}. If the column is a factor, write C({spelt(name)})"
+        )
 
 
-def _remedy(cell: str, name: str) -> str:
-    if cell.lstrip("\ufeff") == name:
-        return "the header is repeated there, so delete that row"
+def _remedy(cell: str, name: str, row: int) -> str:
+    if cell == name:
+        return f"the header is repeated there, so give --skip-rows {row}"
+    if re.match(r"(\d{4}|\d\d?)([-/.])\d\d?\2\d+", cell):
+        return "a date must exist, and be written as 2024-01-31"
     if not re.fullmatch(_NUMBER, cell.replace("’", "'").replace("−", "-")):
-        return "correct the cell, or give --missing with its text if it marks a missing value"
+        return (
+            f"give --skip-rows {row} if the row holds units or a note, give --missing with the "
+            f"cell's text if it marks a missing value, or correct it"
+        )
     marks = re.findall(r"[.,']", cell.replace("’", "'").replace(" ", ""))
     options = ["--thousands ' '"] if re.search(r"\s", cell) else []
     if len(marks) > 1 or marks == ["'"]:
@@ -130,33 +124,23 @@ def _remedy(cell: str, name: str) -> str:
     return f"give {' '.join(options)} if all the file's numbers are written so"
 
 
-def _quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
-
-
-def refuse_unclear_points(
-    columns: Mapping[str, pd.Series], text_of: Callable[[str], pd.Series], delimiter: str
-) -> None:
+def _refuse_unclear_points(floats: pd.DataFrame, written: Written, commas: bool) -> None:
     """In much of Europe 1.234 is a thousand and more. Ask, unless some number settles it."""
-    unclear = None
-    for values in columns.values():
-        sizes = np.abs(values.to_numpy())
-        fractional = sizes[np.isfinite(sizes) & (sizes != np.floor(sizes))]
-        if ((fractional < 1) | (fractional >= 1000)).any():
+    for _, values in floats.items():
+        fractions = values.abs()[values > np.floor(values)]
+        if not (fractions.between(1, 1000) & (fractions == fractions.round(3))).all():
             return
-        if np.abs(fractional * 1000 - np.round(fractional * 1000)).max(initial=0) > 1e-6:
-            return
-    for name, values in columns.items():
-        text = text_of(name)[values.notna()] if values.abs().lt(1000).any() else None
-        if text is None or not (pointed := text.str.contains(".", regex=False)).any():
-            continue
-        if not text[pointed].str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
+    unclear = []
+    for name, cells in written(list(floats)).items() if floats.size else ():
+        cells = cells[floats[name].notna()]
+        found = cells[np.array([isinstance(cell, str) and "." in cell for cell in cells], bool)]
+        if not _all_match(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*", found.unique()):
             return
         # Between commas, three decimals in every cell are just that.
-        if unclear is None and (delimiter != "," or not pointed.all()):
-            unclear = f"column {name!r} holds {text[pointed].iloc[0]} in row {pointed.idxmax()}"
+        if len(found) and not (commas and len(found) == len(cells)):
+            unclear.append(f"column {name!r} holds {found.iloc[0]} in row {found.index[0]}")
     if unclear:
         raise JaxqrError(
-            f"{unclear}, and every number with a point has three digits after it; "
+            f"{unclear[0]}, and every number with a point has three digits after it; "
             f"give --decimal . if these are fractions, or --thousands . if not"
         )

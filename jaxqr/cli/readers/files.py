@@ -1,20 +1,18 @@
 """Read the columns that a fit needs from a file, by the library for its suffix."""
 
-import io
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from jaxqr.cli.readers import cells, delimited
-from jaxqr.cli.readers.reading import Choose, Dialect
+from jaxqr.cli.readers import cells, delimited, excel
+from jaxqr.cli.readers.reading import Choose, Dialect, Wanted, places
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.frames import no_such_column
+from jaxqr.models.inputs import frames
 from jaxqr.runtime.limits import check_design_size
 
 _OTHER_FORMATS = {".xls", ".ods", ".sav", ".rds", ".rdata", ".sas7bdat", ".json", ".gz", ".zip"}
@@ -27,116 +25,102 @@ def read(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
         raise JaxqrError(f"there is no file {path}; check its name and folder")
     if suffix in _OTHER_FORMATS:
         raise JaxqrError(f"jaxqr does not read {suffix} files; save {path.name} as .csv or .xlsx")
-    readers = {".xlsx": _excel, ".xlsm": _excel, ".parquet": _parquet, ".dta": _stata}
-    reader = readers.get(suffix, _text)
-    if dialect.sheet is not None and reader is not _excel:
+    readers = {".xlsx": excel.read, ".xlsm": excel.read, ".parquet": _parquet, ".dta": _stata}
+    reader = readers.get(suffix, delimited.read)
+    if dialect.sheet is not None and reader is not excel.read:
         raise JaxqrError(f"--sheet is for Excel files, and {path.name} is none; leave it out")
     if reader in (_parquet, _stata) and dialect != Dialect():
         raise JaxqrError(f"{path.name} states its own types; leave out the options about its text")
-    frame = reader(path, choose, dialect)
-    _refuse_totals(frame)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about a workbook's styles, and columns of mixed types
+            frame = reader(path, choose, dialect)
+    except (JaxqrError, MemoryError):
+        raise
+    except Exception as error:  # the libraries raise all kinds on a damaged file
+        raise JaxqrError(_explained(error, path, reader is delimited.read, dialect)) from None
+    _refuse_totals(frame, choose, skippable=reader not in (_parquet, _stata))
     return frame
 
 
-def _text(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
-    try:
-        with path.open(encoding=dialect.encoding) as text:
-            return delimited.read(text, choose, dialect)
-    except UnicodeError:
-        raise JaxqrError(
+def _explained(error: Exception, path: Path, is_text: bool, dialect: Dialect) -> str:
+    if isinstance(error, ImportError):
+        return f"{path.suffix} files need the library {error.name}; install it"
+    if not is_text:
+        return f"cannot read {path} as a {path.suffix} file ({error}); save it again, or as .csv"
+    if type(error) is LookupError:
+        return f"--encoding {dialect.encoding} is unknown; try cp1252 or gbk"
+    if isinstance(error, UnicodeError):
+        return (
             f"{path} is not {dialect.encoding} text; give its encoding, as in --encoding cp1252 "
             f"(Western Windows), --encoding gbk (Chinese) or --encoding utf-16 (Unicode text)"
-        ) from None
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise JaxqrError(f"--encoding {dialect.encoding} is unknown; try cp1252 or gbk") from None
-
-
-def _excel(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
-    with _library(path, "excel"), pd.ExcelFile(path, engine="openpyxl") as book:
-        visible = [each.title for each in book.book.worksheets if each.sheet_state == "visible"]
-        sheet = visible[0] if dialect.sheet is None else dialect.sheet
-        if sheet not in book.sheet_names:
-            raise JaxqrError(f"{path} has no sheet {sheet!r}; give --sheet one of {visible}")
-        if dialect.sheet is None and len(visible) > 1:
-            print(f"Reading the sheet {sheet!r}; --sheet picks one of {visible}.", file=sys.stderr)
-        table = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
-
-    def spell(cell: object) -> str:
-        if isinstance(cell, float):
-            return "" if np.isnan(cell) else repr(cell).replace(".", dialect.decimal_mark)
-        return " ".join(str(cell).splitlines())
-
-    # A sheet has a CSV's titles, empty rows and stray words, so it goes the same way.
-    text = io.StringIO(table.map(spell).to_csv(header=False, index=False, lineterminator="\n"))
-    return delimited.read(
-        text, choose, replace(dialect, delimiter=",", decimal=dialect.decimal_mark)
-    )
+        )
+    remedy = "" if isinstance(error, OSError) else f"; {delimited.QUOTE_REMEDY}"
+    return f"cannot read {path} ({str(error).strip()}){remedy}"
 
 
 def _parquet(path: Path, choose: Choose, _: Dialect) -> pd.DataFrame:
-    with _library(path, "parquet"):
-        from pyarrow import parquet
+    from pyarrow import parquet
 
-        with parquet.ParquetFile(path) as file:
-            names = _chosen(choose, file.schema_arrow.names)
-            check_design_size(file.metadata.num_rows, len(names))
-            return _numbered(file.read(names).to_pandas(ignore_metadata=True), choose)
+    with parquet.ParquetFile(path) as file:
+        schema = file.schema_arrow
+        # A stored index of pandas may be named in the formula, but a dot does not stand for it.
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        wanted = choose([name for name in schema.names if name not in index])
+        at = places(schema.names, wanted)
+        check_design_size(file.metadata.num_rows, len(at))
+        table = file.read([schema.names[place] for place in at.values()]).rename_columns(list(at))
+    return _numbered(frames.select(table, at), wanted)
 
 
 def _stata(path: Path, choose: Choose, _: Dialect) -> pd.DataFrame:
-    # As in Stata, a variable with value labels is its numbers, and an empty string is missing.
-    options = {"iterator": True, "convert_categoricals": False}
-    with _library(path, None), pd.read_stata(path, **options) as file:
-        frame = file.read(columns=_chosen(choose, list(file.variable_labels())))
-    return _numbered(frame.replace("", None), choose)
+    """As in Stata, a variable with value labels is its numbers, unless it is made a factor."""
+    with pd.read_stata(path, iterator=True) as file:
+        available, labelled = list(file.variable_labels()), bool(file.value_labels())
+    names = list(places(available, wanted := choose(available)))
+    read = partial(pd.read_stata, path, convert_categoricals=False)
+    frame = read(columns=names).replace("", None)
+    if dates := list(frame.select_dtypes("datetime")):
+        for name, stored in read(columns=dates, convert_dates=False).items():
+            if stored.astype(float).equals(frame[name].dt.year.astype(float)):
+                frame[name] = stored  # pandas makes a year its 1 January
+    with suppress(ValueError):  # two values with one label, which their numbers tell apart
+        factors = pd.read_stata(path, columns=names) if labelled else frame
+        for name, factor in factors.select_dtypes("category").items():
+            if wanted[name]:
+                frame[name] = factor
+            elif factor.cat.categories.inferred_type == "string" and factor.nunique() > 2:
+                print(
+                    f"{name} has value labels but counts as a number; C({name}) makes it a factor.",
+                    file=sys.stderr,
+                )
+    return _numbered(frame, wanted)
 
 
-def _chosen(choose: Choose, available: Sequence[str]) -> list[str]:
-    values, labels = choose(available)
-    for name in values + labels:
-        if name not in available:
-            raise no_such_column(name, list(available))
-    return [name for name in available if name in values + labels]
-
-
-def _numbered(frame: pd.DataFrame, choose: Choose) -> pd.DataFrame:
+def _numbered(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    for name in choose(list(frame)).values:
-        if pd.api.types.infer_dtype(frame[name]) == "string":
-            cells.refuse_numbers(frame[name].dropna())
+    for name, labels in wanted.items():
+        if not labels and pd.api.types.infer_dtype(frame[name]) == "string":
+            text = frame[name].dropna()
+            unread = text[pd.to_numeric(text, errors="coerce").isna()]
+            cells.refuse_numbers(text, text if unread.empty else unread, None)
     return frame
 
 
-@contextmanager
-def _library(path: Path, extra: str | None) -> Iterator[None]:
-    """The readers of binary formats raise all kinds of exception on a damaged file."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and the like
-            yield
-    except JaxqrError:
-        raise
-    except ImportError:
-        raise JaxqrError(f'{path.suffix} files need: pip install "jaxqr[{extra}]"') from None
-    except Exception as error:
-        raise JaxqrError(
-            f"cannot read {path} as a {path.suffix} file ({error}); save it again, or as .csv"
-        ) from None
-
-
-def _refuse_totals(frame: pd.DataFrame) -> None:
+def _refuse_totals(frame: pd.DataFrame, choose: Choose, skippable: bool) -> None:
     """A spreadsheet's row of totals would pass for one more observation."""
-    numeric = frame.select_dtypes("floating")
+    wanted = choose(list(frame))
+    values = [name for name in frame if not wanted.get(name)]
+    numeric = frame[values].select_dtypes("number", exclude="timedelta").astype(float)
     if len(frame) < 10 or numeric.empty:
         return
-    last = numeric.iloc[-1].to_numpy(dtype=float, na_value=np.nan)
+    last = numeric.iloc[-1].to_numpy()
     if not np.isfinite(last).all():
         return
     # Rounded for display, a total may differ a little from the sum of the rounded cells.
     with np.errstate(all="ignore"):
         summed = np.isclose(2 * last, numeric.sum().to_numpy(float), rtol=1e-4, atol=0)
-    summed &= numeric.iloc[:-1].ne(0).sum().to_numpy() > 1
+    summed &= summed.any() and numeric.iloc[:-1].ne(0).sum().to_numpy() > 1
     if (summed & (last != 0)).sum() >= min(2, len(last)):
-        raise JaxqrError(f"row {frame.index[-1]} holds the totals of the rows above; delete it")
+        remedy = f"give --skip-rows {frame.index[-1]}" if skippable else "delete it"
+        raise JaxqrError(f"row {frame.index[-1]} holds the totals of the rows above; {remedy}")

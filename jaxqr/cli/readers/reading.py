@@ -1,19 +1,16 @@
-"""What to read from a data file, and how its text is written."""
+"""What to read from a data file, how its text is written, and where its header is."""
 
+import sys
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from jaxqr.errors import JaxqrError
+from jaxqr.models.inputs.frames import no_such_column
 
-
-class Wanted(NamedTuple):
-    """The columns that a fit needs."""
-
-    values: list[str]  # numbers, unless their cells are all words
-    labels: list[str]  # factors and clusters, whatever their cells
-
-
+TOP_ROWS = 101  # among which the header is looked for
+# The columns that a fit needs, each with whether it is only a factor's or a cluster's labels.
+Wanted = dict[str, bool]
 # From the columns that a file has, which a formula's dot stands for, to those wanted.
 Choose = Callable[[Sequence[str]], Wanted]
 
@@ -29,6 +26,8 @@ class Dialect:
     missing: Sequence[str] | None = None
     header_row: int | None = None
     sheet: str | None = None
+    skip_rows: Sequence[int] = ()
+    quotes: bool = True
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -43,3 +42,36 @@ class Dialect:
     @property
     def decimal_mark(self) -> str:
         return self.decimal or ("," if self.thousands == "." else ".")
+
+
+def tidied(cell: object) -> str:
+    """Cells that differ only in their kind of space or accent would pass for two levels."""
+    return " ".join(unicodedata.normalize("NFC", str(cell)).split())
+
+
+def find_header(splits: list[list], choose: Choose, dialect: Dialect) -> tuple[int, int, list[str]]:
+    """Which split of the top rows into cells, and which row of it, names most of the columns."""
+    names, given, ranks = {tidied(name).casefold() for name in choose([])}, dialect.header_row, {}
+    for way, rows in enumerate(splits):
+        for row, cells in enumerate(rows, 1):
+            filled = {tidied(cell).casefold() for cell in cells} - {""}
+            if row == given if given else filled:
+                ranks[way, row] = len(names & filled), len(filled) > 1, -row, len(filled)
+    if not ranks:
+        raise JaxqrError("the file is empty" + f" from row {given}" * bool(given))
+    way, row = max(ranks, key=ranks.__getitem__)
+    if any(map(any, splits[way][: row - 1])):
+        print(f"The header is row {row}; the rows above it are left out.", file=sys.stderr)
+    return way, row, list(map(tidied, splits[way][row - 1]))
+
+
+def places(header: Sequence[str], wanted: Wanted, hint: str = "") -> dict[str, int]:
+    """Where the wanted columns are in a header, in its order."""
+    names = list(map(tidied, header))
+    for name in map(tidied, wanted):
+        if name not in names:
+            raise JaxqrError(f"{no_such_column(name, [*filter(None, names)])}{hint}")
+        if names.count(name) > 1:
+            raise JaxqrError(f"the file has several columns named {name!r}; rename all but one")
+    found = {name: names.index(tidied(name)) for name in wanted}
+    return dict(sorted(found.items(), key=lambda item: item[1]))

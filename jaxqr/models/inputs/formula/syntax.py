@@ -31,6 +31,7 @@ class Parsed(NamedTuple):
     terms: tuple[Term, ...]  # main effects first, and without the intercept
     intercept: bool
     factors: tuple[Factor, ...]
+    dot: tuple[str, ...]  # the columns that a dot stood for, also those that a minus then removed
 
 
 def parse(formula: str, available: Sequence[str] = (), reserved: Sequence[str] = ()) -> Parsed:
@@ -66,7 +67,7 @@ def _parse(formula: str, available: tuple[str, ...], reserved: tuple[str, ...]) 
     terms = _Reader(formula, sides[1], rest, taken).whole([()])
     ordered = tuple(sorted(filter(None, terms), key=len))
     factors = tuple(dict.fromkeys(chain(responses[0], *ordered)))
-    return Parsed(responses[0], ordered, () in terms, factors)
+    return Parsed(responses[0], ordered, () in terms, factors, tuple(rest))
 
 
 @lru_cache(maxsize=256)
@@ -129,6 +130,7 @@ class _Reader:
         """`dot` are the columns that a dot stands for, and `spare` those that it leaves out."""
         self.formula, self.dot, self.spare = formula, dot, set(spare)
         self.tokens = [None, *reversed(list(tokens))]
+        self.has_dot = "." in self.tokens
         self.sums = 0  # read so far, which tells a product of sums from one of single factors
 
     def whole(self, terms: list[Term]) -> list[Term]:
@@ -152,7 +154,12 @@ class _Reader:
     def _without(self, terms: list[Term], removed: list[Term]) -> list[Term]:
         gone = set(map(frozenset, removed))
         left = [term for term in terms if frozenset(term) not in gone]
-        if len(left) == len(terms) and any(t and term_name(t) not in self.spare for t in removed):
+        unknown_dot = self.has_dot and not self.dot
+        if (
+            len(left) == len(terms)
+            and not unknown_dot
+            and any(t and term_name(t) not in self.spare for t in removed)
+        ):
             name = term_name(next(filter(None, removed)))
             raise JaxqrError(
                 f"in {self.formula!r} the minus removes {name!r}, which is not among the terms "

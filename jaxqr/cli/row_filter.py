@@ -1,0 +1,89 @@
+"""`--where`: keep the rows that are known to meet a condition."""
+
+import ast
+import operator
+import sys
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.cli.readers.reading import Wanted
+from jaxqr.errors import JaxqrError
+from jaxqr.models.inputs.formula.expressions import Use, python_factor
+
+_EXAMPLE = "as in \"age >= 18 and region == 'north'\", with backticks round a name with spaces"
+_COMPARISONS = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda values, listed: values.isin(listed),
+    ast.NotIn: lambda values, listed: ~values.isin(listed),
+}
+_FUNCTIONS = {"np": np, "abs": abs}
+
+
+def wanted_by(condition: str) -> Wanted:
+    try:
+        uses = python_factor(condition).uses
+    except (SyntaxError, ValueError):
+        raise JaxqrError(f"cannot read --where {condition!r}; write it {_EXAMPLE}") from None
+    return {
+        use.path[0]: use.role == "compared_to_text" and len(use.path) == 1
+        for use in uses
+        if not _is_function(use)
+    }
+
+
+def _is_function(use: Use) -> bool:
+    return use.role == "called" and use.path[0] in _FUNCTIONS
+
+
+def apply(condition: str, frame: pd.DataFrame) -> pd.DataFrame:
+    factor, names = python_factor(condition), {}
+    try:
+        for place, use in enumerate(factor.uses):
+            owner = _FUNCTIONS[use.path[0]] if _is_function(use) else frame[use.path[0]]
+            names[f"_{place}"] = reduce(getattr, use.path[1:], owner)
+        met = _value(ast.parse(factor.code, mode="eval").body, names)
+    except Exception as error:  # the condition is the user's Python
+        raise JaxqrError(f"cannot evaluate --where {condition!r}: {error}") from None
+    if not (isinstance(met, pd.Series) and met.dtype.kind == "b"):
+        raise JaxqrError(f"--where {condition!r} is not true or false by row; write it {_EXAMPLE}")
+    kept = frame[met.fillna(False).to_numpy(bool)]
+    if kept.empty:
+        raise JaxqrError(f"none of the {len(frame):,} rows meets --where {condition!r}; check it")
+    print(f"--where keeps {len(kept):,} of {len(frame):,} rows.", file=sys.stderr)
+    return kept
+
+
+def _value(node: ast.expr, names: dict[str, Any]) -> Any:
+    """As in SQL, a comparison with a missing value is unknown, and so is its negation."""
+    match node:
+        case ast.BoolOp(word, values):
+            join = operator.and_ if isinstance(word, ast.And) else operator.or_
+            return reduce(join, [_value(each, names).astype("boolean") for each in values])
+        case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as sign, right):
+            both = ast.And() if isinstance(sign, ast.BitAnd) else ast.Or()
+            return _value(ast.BoolOp(both, [left, right]), names)
+        case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+            return ~_value(operand, names).astype("boolean")
+        case ast.Compare(left, signs, others):
+            pairs = pairwise(_value(side, names) for side in [left, *others])
+            return reduce(operator.and_, map(_compared, signs, pairs))
+    return eval(ast.unparse(node), dict(names))
+
+
+def _compared(sign: ast.cmpop, sides: tuple[Any, Any]) -> pd.Series:
+    columns = [side for side in sides if isinstance(side, pd.Series)]
+    if type(sign) not in _COMPARISONS or not columns:
+        raise ValueError("compare a column by ==, !=, <, <=, >, >= or in, or write x.isna()")
+    if any(isinstance(side, str) for side in sides) and columns[0].dtype.kind in "iuf":
+        raise ValueError(f"{columns[0].name} holds numbers, so write its value without quotes")
+    result = _COMPARISONS[type(sign)](*sides).astype("boolean")
+    return result.mask(reduce(operator.or_, map(pd.isna, columns)))
