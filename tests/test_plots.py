@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from households import TAUS, cqr, households, rq
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import jaxqr
 
@@ -20,13 +21,31 @@ def close_figures():
 def test_coefficients_with_bands_and_least_squares():
     fit = rq()
     axes = fit.plot().axes[2]
-    estimate, mean = axes.lines
+    estimate, mean, zero = axes.lines
+    assert list(zero.get_ydata()) == [0, 0]
     least_squares = np.linalg.lstsq(np.c_[np.ones(len(DATA)), DATA[["a", "b"]]], DATA["y"])[0]
     assert axes.get_title() == "b"
     assert_allclose(estimate.get_data(), [TAUS, fit.params.loc["b"]])
     assert_allclose(mean.get_ydata(), least_squares[2])
     band = axes.collections[0].get_paths()[0].vertices[:, 1]
     assert_allclose(np.unique(band), np.unique(fit.conf_int().xs("b", level="term")))
+
+
+@pytest.mark.parametrize(
+    ("options", "error"), [({}, 0.1138624631), ({"cluster": "street"}, 0.1099432712)]
+)
+def test_least_squares_has_the_band_of_rs_sandwich(options, error):
+    # sandwich::vcovHC and vcovCL, type "HC1", for lm(y ~ a + b, weights = w)
+    fit = rq(weights="w", **options)
+    (axes,) = fit.plot(terms="b").axes
+    assert_allclose(
+        axes.patches[0].get_height(), 2 * stats.t.ppf(0.975, fit.df_resid) * error, 1e-6
+    )
+
+
+def test_a_term_picks_its_panels():
+    figure = rq("y ~ a + C(town)").plot(terms=["C(town)"])
+    assert [axes.get_title() for axes in figure.axes] == ["C(town)[T.south]", "C(town)[T.west]"]
 
 
 def test_a_composite_slope_is_a_level_line():

@@ -79,7 +79,9 @@ def simulate(
         baseline=baseline,
     )
     settings = {"seed": int(seed), **layout._asdict(), "code": survey.fingerprint}
-    return run_study(Study(settings, layout, programs), int(replicates), out, chunk, progress)
+    levels = {getattr(estimators[name], "confidence", None) for name in survey.bounded}
+    study = Study(settings, layout, programs, levels.pop() if len(levels) == 1 else None)
+    return run_study(study, int(replicates), out, chunk, progress)
 
 
 def regression(
@@ -112,6 +114,7 @@ def regression(
         X = X.reshape(len(y), -1)
         return apply([estimator], bootstrap, confidence, key, X, y, jnp.ones_like(y))[0]
 
+    vars(fit)["confidence"] = confidence
     return fit
 
 

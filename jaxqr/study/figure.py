@@ -11,10 +11,11 @@ from jaxqr.study.outcomes import Replicates
 from jaxqr.study.summary import Fits, Measured
 
 MARKERS = "osD^vP"
+USUAL_CONFIDENCE = 0.95
 TALLEST = 60.0  # inches for the cells' lines
 
 
-def draw(results: Replicates) -> Figure:
+def draw(results: Replicates, confidence: float | None) -> Figure:
     layout = results.layout
     errors, coverages = {}, {}
     for estimator, name in enumerate(layout.estimators):
@@ -45,8 +46,11 @@ def draw(results: Replicates) -> Figure:
         axes[0].xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     if coverages:
         _panel(axes[1], coverages, "coverage")
-        if layout.confidence is not None:
-            axes[1].axvline(layout.confidence, color="0.4", linestyle="--", linewidth=1, zorder=1)
+        nominal = layout.confidence if confidence is None else confidence
+        level = USUAL_CONFIDENCE if nominal is None else nominal
+        axes[1].axvline(level, color="0.4", linestyle="--", linewidth=1, zorder=1)
+        line = f"{'nominal ' * (nominal is not None)}{100 * level:g}%"
+        axes[1].set_xlabel(f"{axes[1].get_xlabel()}; dashed: {line}")
     return figure
 
 

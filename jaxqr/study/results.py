@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from jaxqr.errors import JaxqrError
 from jaxqr.study import summary, tables
 from jaxqr.study.outcomes import Replicates
 
@@ -33,11 +34,16 @@ class Results(Replicates):
     def to_latex(self, tidy: bool = False) -> str:
         return tables.latex(self._rows(tidy))
 
-    def plot(self) -> "Figure":
-        """MSE and coverage by cell, with two Monte Carlo standard errors on either side."""
+    def plot(self, confidence: float | None = None) -> "Figure":
+        """MSE and coverage by cell, with two Monte Carlo standard errors on either side.
+
+        A dashed line marks `confidence`: by default the study's own level, or 95% if it has none.
+        """
         from jaxqr.study.figure import draw
 
-        return draw(self)
+        if confidence is not None and not 0 < confidence < 1:
+            raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
+        return draw(self, confidence)
 
     def __repr__(self) -> str:
         return tables.plain(self._rows(tidy=False))

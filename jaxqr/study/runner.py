@@ -46,6 +46,7 @@ class Study(NamedTuple):
     settings: dict[str, Any]  # plain values, among them "seed", that settle every replicate
     layout: StudyLayout
     programs: list[Program]
+    confidence: float | None = None  # for the figure, where the stored layout has none
 
 
 def run_study(
@@ -77,7 +78,8 @@ def run_study(
             "reused": reused,
         }
         outcomes = Outcome(*(cluster.from_first(a) if a.size else a for a in known.outcomes))
-        results = Results(study.layout, outcomes, record)
+        layout = study.layout._replace(confidence=study.layout.confidence or study.confidence)
+        results = Results(layout, outcomes, record)
         cluster.on_first(lambda: folder.report(results) if folder else None)
     return results
 

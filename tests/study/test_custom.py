@@ -139,3 +139,16 @@ def test_bad_arguments_are_refused(changes, message):
 def test_regression_checks_its_options(options, message):
     with pytest.raises(JaxqrError, match=message):
         study.regression("rq", **options)
+
+
+def test_the_figure_marks_the_nominal_level(results):
+    def marked(figure):
+        (line,) = (line for line in figure.axes[1].lines if line.get_linestyle() == "--")
+        return line.get_xdata()[0]
+
+    def design(key):
+        return tuple(jax.random.normal(key, (2, 20)))
+
+    ols = study.regression("ols", interval="sandwich", confidence=0.8)
+    assert marked(study.simulate(design, {"ols": ols}, [0], replicates=5).plot()) == 0.8
+    assert (marked(results.plot()), marked(results.plot(0.9))) == (0.95, 0.9)

@@ -33,7 +33,7 @@ def typed(
     again |= {name for name in floats if floats[name].max() > _LARGEST_EXACT_INTEGER}
     if dialect.decimal is None and dialect.thousands is None:
         _refuse_unclear_points(floats[[n for n in floats if n not in again]], written, commas)
-    names = [name for name in parsed if name in again and parsed[name].dtype.kind not in "mM"]
+    names = [name for name in wanted if name in again and parsed[name].dtype.kind not in "mM"]
     for name, cells in written(names).items() if names else ():
         parsed[name] = _column(cells, wanted[name], dialect)
     if dialect.missing:  # such as -999, however it is written

@@ -18,13 +18,14 @@ from jaxqr.models.inputs.terms import chosen_columns
 from jaxqr.models.results import prediction
 from jaxqr.models.results.fitted import Fitted
 from jaxqr.report.text import for_plot
-from jaxqr.runtime.triangular import least_squares
+from jaxqr.runtime.triangular import least_squares, row_blocks, triangular_factor
 
 _BLUE, _RED, _GREY = "#1f5fa8", "#c2452d", "#777777"
 _SHADES = ListedColormap(plt.colormaps["viridis"](np.linspace(0, 0.9, 256)))
 _MOST_PANELS = 36
 _MOST_POINTS = 20_000
 _MOST_LABELS = 9
+_MOST_EMPTY_VIEWS = 2
 
 
 def plot_fit(fit: Fitted, kind: str | None, data: Any, alpha: float, terms: Any) -> Figure:
@@ -44,10 +45,11 @@ def plot_fit(fit: Fitted, kind: str | None, data: Any, alpha: float, terms: Any)
 
 
 def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
-    """Each coefficient against τ, with its pointwise band and the least-squares value."""
+    """Each coefficient against τ, with its pointwise band, and least squares with its own."""
     chosen = chosen_columns(wanted, fit.sample.terms, fit.sample.design.groups)
     tidy, terms = fit.tidy(alpha), chosen[:_MOST_PANELS]
-    means = _least_squares(fit)[[fit.sample.terms.index(term) for term in terms]]
+    means = _least_squares(fit)
+    margins = fit.uncertainty.critical_value(alpha) * _least_squares_errors(fit, means)
     across = math.ceil(math.sqrt(len(terms))) if len(terms) > 3 else len(terms)
     down = math.ceil(len(terms) / across)
     figure = plt.figure(figsize=(max(5.5, 3.8 * across), 3 * down + 0.5), layout="constrained")
@@ -61,10 +63,21 @@ def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
             axes.fill_between(*ends, color=_BLUE, alpha=0.2, lw=0, label=f"{band} band")
         else:
             axes.vlines(*ends, color=_BLUE, label=f"{band} interval")
-        axes.axhline(means[position], color=_RED, linestyle="--", label="least squares")
+        mean, margin = (each[fit.sample.terms.index(term)] for each in (means, margins))
+        axes.axhline(mean, color=_RED, linestyle="--", label="least squares")
+        if np.isfinite(margin):
+            shade: Any = {"color": _RED, "alpha": 0.12, "lw": 0, "label": f"its {band} band"}
+            axes.axhspan(mean - margin, mean + margin, **shade)
+        # Zero widens the view only if that leaves the estimates a third of it.
+        low, high = axes.get_ylim()
+        axes.axhline(0, color="black", lw=0.7, zorder=1)
+        if max(low, -high) > _MOST_EMPTY_VIEWS * (high - low):
+            axes.set_ylim(low, high)
         axes.set(title=for_plot(term), xlabel="τ", xlim=(0, 1))
     handles = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *handles, loc="outside lower center", ncols=2 if across == 1 else 4, frameon=False
+    )
     if len(terms) < len(chosen):
         figure.suptitle(
             f"The first {len(terms)} of {len(chosen)} coefficients; terms= picks others"
@@ -161,6 +174,27 @@ def _has_numeric_regressor(fit: Fitted) -> bool:
 def _least_squares(fit: Fitted) -> np.ndarray:
     fit.sample.check_unchanged()
     return least_squares(fit.sample.X, fit.sample.y, fit.estimate.weights, fit.problem.intercept)
+
+
+def _least_squares_errors(fit: Fitted, coefficients: np.ndarray) -> np.ndarray:
+    """Robust (HC1) standard errors, by cluster if there are any, at the weights as fitted."""
+    X, weights, intercept = fit.sample.X, fit.estimate.weights, fit.problem.intercept
+    rows, size, clusters = len(X), len(coefficients), fit.sample.rows.clusters
+    if rows <= size:
+        return np.full(size, np.nan)
+    inverse = np.linalg.inv(triangular_factor(X, intercept, np.sqrt(weights)))
+    groups = rows if clusters is None else int(clusters.max()) + 1
+    totals, squares = np.zeros((0 if clusters is None else groups, size)), np.zeros(size)
+    for block in row_blocks(X):
+        Z = np.column_stack([np.ones(len(X[block])), X[block]]) if intercept else X[block]
+        scores = weights[block] * (fit.sample.y[block] - Z @ coefficients)
+        influence = scores[:, None] * (Z @ inverse) @ inverse.T
+        if clusters is None:
+            squares += np.sum(influence**2, axis=0)
+        else:
+            np.add.at(totals, clusters[block], influence)
+    correction = groups / (groups - 1) * (rows - 1) / (rows - size)
+    return np.sqrt(correction * (squares + np.sum(totals**2, axis=0)))
 
 
 def _thinned(rows: int) -> slice:
