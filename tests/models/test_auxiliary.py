@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, Moments
+from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, Moments, rq
 from jaxqr.core.el import el_weights
 from jaxqr.estimation.problem import Problem
 from jaxqr.models.auxiliary import columns_of, resolve
@@ -263,3 +263,14 @@ def test_the_moments_out_of_reach_are_named(means, message):
     resolved = resolve(KnownMeans(means), DATA, ONES)
     with pytest.raises(JaxqrError, match=message):
         raise infeasible_error(resolved, Problem(None, None, None, ONES))
+
+
+def test_a_moment_function_sees_a_new_constant_inside_a_jit():
+    def moments(columns, _):
+        return jax.jit(lambda a: a[:, None] - target)(columns["a"])
+
+    data = pd.DataFrame({"a": np.arange(40.0) / 10, "y": np.sin(np.arange(40.0) ** 2)})
+    for mean in (1.8, 2.2):
+        target = np.array([mean])
+        fit = rq("y ~ a", data, aux=Moments(moments, theta=[]))
+        assert fit.weights @ data["a"] == pytest.approx(mean)

@@ -161,8 +161,7 @@ class _Frozen:
         with jax.enable_x64(True):
             row = {name: np.zeros(1) for name in names}
             self.jaxpr = jax.make_jaxpr(self.whole)(row, np.zeros(shape).ravel())
-        constants = [np.asarray(constant).tobytes() for constant in self.jaxpr.consts]
-        self.key = (id(g), *names, str(self.jaxpr), *constants)
+        self.key = (id(g), *names, str(self.jaxpr), *_constants(self.jaxpr))
 
     def __call__(self, data: dict[str, Array], theta: Array) -> Array:
         def one_row(row: dict[str, Array]) -> Array:
@@ -178,6 +177,15 @@ class _Frozen:
 
     def __reduce__(self) -> tuple[type, tuple]:
         return _Frozen, self.arguments
+
+
+def _constants(part: Any) -> Iterator[bytes]:
+    """The arrays that a jaxpr's text leaves out, also those within a jit, a loop or a branch."""
+    yield from (np.asarray(constant).tobytes() for constant in getattr(part, "consts", ()))
+    for equation in getattr(part, "eqns", ()):
+        yield from (np.asarray(x.val).tobytes() for x in equation.invars if hasattr(x, "val"))
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            yield from _constants(inner)
 
 
 @partial(jax.jit, static_argnums=0)
