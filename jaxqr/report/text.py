@@ -1,6 +1,7 @@
 """Keep users' text as text in what jaxqr writes. For HTML, use `html.escape`."""
 
 import re
+import unicodedata
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -17,6 +18,18 @@ _LATEX = str.maketrans(
         "*": "{*}",
     }
 )
+_SYMBOLS = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_SYMBOLS |= {letter: _SYMBOLS[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_SYMBOLS |= {"−": "mathord-", "≤": "le", "≥": "ge"}
+# pdfLaTeX refuses Greek letters in text, and curls quotes.
+_GLYPHS = str.maketrans(
+    {letter: f"$\\{name}$" for letter, name in _SYMBOLS.items()}
+    | {"'": r"\textquotesingle{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
+)
+_NUMBER = re.compile(r"(\(?)(-?)(\d[\d.]*)(?:e([-+]\d+))?(\)?)")
 
 
 def for_csv(text: str) -> str:
@@ -44,6 +57,19 @@ def for_latex(text: str) -> str:
     5\% \& x\_1
     """
     return _one_line(text).translate(_LATEX)
+
+
+def typeset(text: str) -> str:
+    r"""As `for_latex`, for print: numbers get a true minus sign, and names keep their glyphs.
+
+    >>> print(typeset("-1.5e-07"), typeset("Δy--x"))
+    $-$1.5$\times 10^{-7}$ $\Delta$y-{}-x
+    """
+    if not (number := _NUMBER.fullmatch(text)):
+        return re.sub("-(?=-)", "-{}", for_latex(text)).translate(_GLYPHS)
+    opening, sign, digits, exponent, closing = number.groups()
+    power = "" if exponent is None else rf"$\times 10^{{{int(exponent)}}}$"
+    return f"{opening}{'$-$' * bool(sign)}{digits}{power}{closing}"
 
 
 def for_markdown(text: str) -> str:

@@ -1,7 +1,6 @@
 """`table`: models or levels side by side, as in a paper."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
@@ -15,11 +14,10 @@ from jaxqr.models.inputs.terms import columns_named, listed, no_such_term, term_
 from jaxqr.models.results.fitted import Fitted
 from jaxqr.report.summary import wrapped
 from jaxqr.report.tables import Grid, as_html, as_latex, as_markdown, html_block
-from jaxqr.report.text import for_latex
+from jaxqr.report.text import typeset
 
 DIGITS = 4
 _NO_ERROR = "(-)"
-_NUMBER = re.compile(r"(\(?)(-?)(\d[\d.]*)(?:e([-+]\d+))?(\)?)")
 
 
 class Comparison:
@@ -38,7 +36,7 @@ class Comparison:
 
     def to_latex(self) -> str:
         """A `tabular` that needs no package, to put in a `table` of your own."""
-        return as_latex(self._grid, _latex_cell, self._note)
+        return as_latex(self._grid, typeset, self._note)
 
     def to_html(self) -> str:
         return html_block([as_html(self._grid), f"<p>{escape(self._note)}</p>"])
@@ -184,12 +182,3 @@ def _facts(column: _Column) -> dict[str, str]:
 def _pseudo_r_squared(column: _Column) -> str:
     share = np.atleast_1d(column.fit.prsquared)[column.level]
     return "" if math.isnan(share) else f"{round(share, 3) + 0.0:.3f}"
-
-
-def _latex_cell(text: str) -> str:
-    """Numbers get a true minus sign and a power of ten."""
-    if not (number := _NUMBER.fullmatch(text)):
-        return for_latex(text)
-    opening, sign, digits, exponent, closing = number.groups()
-    power = "" if exponent is None else rf"$\times 10^{{{int(exponent)}}}$"
-    return f"{opening}{'$-$' * bool(sign)}{digits}{power}{closing}"

@@ -232,8 +232,8 @@ class _Reader:
             else factor.name
         )
         return JaxqrError(
-            f"in {self.formula!r}, {name} crossed with itself is just {name}; for a power write "
-            f"I({name}**{exponent})"
+            f"in a formula *, :, ^ and ** cross terms, and {name} crossed with itself is just "
+            f"{name}; for a power in {self.formula!r} write I({name}**{exponent})"
         )
 
 
