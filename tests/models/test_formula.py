@@ -88,6 +88,9 @@ def test_the_callers_functions_and_constants():
         ),
         ("y ~ a + b^3", r"I\(b\*\*3\)"),
         ("y ~ I(2^a)", r"write \*\*"),
+        ("y ~ a + empty", "column 'empty' has a missing value in every row"),
+        ("y ~ day.dt.month", r"write I\(day\.dt\.month\)"),
+        ("y ~ C(town, b)", "cannot code the levels"),
         ("y ~ a / 100", r"inside I\(\)"),
         ("y ~ (a - 3)**2", r"inside I\(\)"),
         ("y - w ~ a", r"write I\(a - b\)"),
@@ -104,7 +107,7 @@ def test_the_callers_functions_and_constants():
 )
 def test_bad_formulas(formula, message):
     with pytest.raises(JaxqrError, match=message):
-        build(formula, DATA)
+        build(formula, DATA.assign(empty=None))
 
 
 def test_two_columns_of_one_name():
@@ -179,6 +182,8 @@ def test_the_callers_function_replaces_ours():
 
 
 GAPS = DATA.assign(y=DATA.y.mask(DATA.index % 7 == 0), a=DATA.a.mask(DATA.index % 11 == 3))
+GAPS["twin"] = np.where(GAPS.index == 61, 60, GAPS.index)
+GAPS["flag"] = (GAPS.a > 2).astype("boolean").mask(GAPS.a.isna())
 RISES = (GAPS.a.diff() > 0).astype(float).mask(GAPS.a.diff().isna())
 
 
@@ -195,6 +200,9 @@ RISES = (GAPS.a.diff() > 0).astype(float).mask(GAPS.a.diff().isna())
         ("a.gt(a.median())", (GAPS.a > GAPS.a.median()).astype(float).mask(GAPS.a.isna())),
         ("a.fillna(a.mean())", GAPS.a.fillna(GAPS.a.mean())),
         ("a.clip(upper=a.quantile(0.99))", GAPS.a.clip(upper=GAPS.a.quantile(0.99))),
+        ("a.ffill()", GAPS.a.ffill()),
+        ("b.fillna(b.mean())", GAPS.b),
+        ("b.groupby(twin).transform('mean')", GAPS.b.groupby(GAPS.twin).transform("mean")),
         ("town.map(town.value_counts())", GAPS.town.map(GAPS.town.value_counts())),
     ],
 )
@@ -214,6 +222,8 @@ def test_a_term_along_rows_is_the_column_made_beforehand(term, made):
         ("a.fillna(0)", GAPS.a.fillna(0)),
         ("a.astype(int)", GAPS.a // 1),
         ("np.where(a > 2, 1, 0)", (GAPS.a > 2).astype(float).mask(GAPS.a.isna())),
+        ("I(~flag | (b > 0))", (~GAPS.flag | (GAPS.b > 0)).astype(float).mask(GAPS.flag.isna())),
+        ("I(b.fillna(0) * (a > 2))", (GAPS.b * (GAPS.a > 2)).mask(GAPS.a.isna())),
         ("a.apply(lambda v: int(v) + 1)", GAPS.a // 1 + 1),
     ],
 )

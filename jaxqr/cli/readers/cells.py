@@ -15,7 +15,7 @@ MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "."
 _NUMBER = r"[-+]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
 # A number with something round it: $12, 12%, (12), 12 kg, EUR 1.50, or a date.
 _DRESSED_NUMBER = r"\W*\d.*|.*\d[.,]\d.*|[A-Z]{3} \d+"
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+_ISO_DATE = r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d.*)?"
 _LARGEST_EXACT_INTEGER = 2**53
 Written = Callable[[list[str]], pd.DataFrame]  # some columns, as their cells are written
 
@@ -38,7 +38,8 @@ def typed(
         parsed[name] = _column(cells, wanted[name], dialect)
     if dialect.missing:  # such as -999, however it is written
         codes = _numbers(pd.Series(dialect.missing), dialect).dropna().tolist()
-        return parsed.mask(parsed.isin(codes) & (parsed.dtypes != "boolean"))
+        for name in parsed.select_dtypes("number", exclude="timedelta"):
+            parsed[name] = parsed[name].mask(parsed[name].isin(codes))
     return parsed
 
 
@@ -106,8 +107,8 @@ def refuse_numbers(text: pd.Series, unread: pd.Series, dialect: Dialect | None) 
 def _remedy(cell: str, name: str, row: int) -> str:
     if cell == name:
         return f"the header is repeated there, so give --skip-rows {row}"
-    if re.match(r"(\d{4}|\d\d?)([-/.])\d\d?\2\d+", cell):
-        return "a date must exist, and be written as 2024-01-31"
+    if re.match(r"(\d{4}|\d\d?)([-/. ])(\d\d?|[A-Za-z]{3,9})\2\d+", cell):
+        return "if it is a date, it must be a true one and written as 2024-01-31"
     if not re.fullmatch(_NUMBER, cell.replace("’", "'").replace("−", "-")):
         return (
             f"give --skip-rows {row} if the row holds units or a note, give --missing with the "

@@ -44,6 +44,10 @@ def column_names(data: Any) -> list[str]:
 
 
 def no_such_column(name: str, available: list[str]) -> JaxqrError:
+    if (owner := name.partition(".")[0]) in available:
+        return JaxqrError(
+            f"the data have no column {name!r}; to derive it from {owner}, write I({name})"
+        )
     alike = [other for other in available if other.casefold().strip() == name.casefold()]
     if close := alike or get_close_matches(name, available, n=1):
         return JaxqrError(f"the data have no column {name!r}; did you mean {close[0]!r}?")

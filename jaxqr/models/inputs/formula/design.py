@@ -9,7 +9,7 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.formula import coding, empty_cells, factors
-from jaxqr.models.inputs.formula.other_rows import fills_gaps
+from jaxqr.models.inputs.formula.other_rows import fills_gaps, undecided
 from jaxqr.runtime.limits import check_design_size
 
 
@@ -98,8 +98,10 @@ class FormulaDesign:
         values = {f: factors.evaluate(recipe, columns, rows) for f, recipe in recipes.items()}
         arrays = {f: factors.recoded(values[f], recipe) for f, recipe in recipes.items()}
         found = coding.assemble(blocks, arrays, rows, width)
-        for each in values.values():
-            found[each.missing] = np.nan
+        for f, recipe in recipes.items():
+            found[values[f].missing] = np.nan
+            if fills_gaps(recipe):
+                found[undecided(recipe, columns, values[f])] = np.nan
         if rows == len(labels):
             return found, labels
         X = np.full((len(labels), width), np.nan)

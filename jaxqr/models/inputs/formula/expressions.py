@@ -7,8 +7,11 @@ import unicodedata
 from typing import Literal, NamedTuple
 
 # alone: a term of its own; factor: labels, as in C(g); owner: before a dot; called: a function;
-# compared: on one side of a comparison; compared_to_text: likewise, and perhaps a date
-Role = Literal["alone", "factor", "owner", "called", "compared", "compared_to_text", "value"]
+# compared: on one side of a comparison; compared_to_text: likewise, and perhaps a date;
+# logical: beside &, | or ~
+Role = Literal[
+    "alone", "factor", "owner", "called", "compared", "compared_to_text", "logical", "value"
+]
 
 STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _PIECE = re.compile(rf"{STRING}|`[^`]*`|\w+|\^")
@@ -120,6 +123,8 @@ class _StandIns:
             case ast.Compare(left, _, others):
                 text = any(map(_may_be_a_date, [left, *others]))
                 self._replace_within(node, "compared_to_text" if text else "compared")
+            case ast.UnaryOp(ast.Invert()) | ast.BinOp(_, ast.BitAnd() | ast.BitOr()):
+                self._replace_within(node, "logical")
             case ast.List() if role == "factor":
                 self._replace_within(node, role)
             case _:

@@ -30,7 +30,7 @@ class Recipe(TypedDict):
     name: str
     code: str
     sources: list[Source]
-    kinds: dict[str, Any]  # by column: "number", "levels", "time", or a categorical's dtype
+    kinds: dict[str, Any]  # by column: "number", "levels", "time", "logical" or a category dtype
     states: list[dict[str, Any]]  # of the stateful transforms, in the order of their calls
     levels: list[Any] | None
     row_wise: bool  # whether a row's value is the same whatever other rows are present
@@ -196,6 +196,8 @@ def _prepared(recipe: Recipe, column: pd.Series, name: str) -> pd.Series:
     if isinstance(kind, pd.CategoricalDtype):
         codes = _codes_among(kind.categories.tolist(), _levels(column), f"column {name!r}")
         return pd.Series(pd.Categorical.from_codes(codes, dtype=kind))
+    if kind == "logical":
+        return pd.Series(frames.numbers(column)).map({0: False, 1: True}).astype("boolean")
     if kind == "number":
         return pd.Series(frames.numbers(column), copy=True)
     return (frames.times(column) if kind == "time" else column).reset_index(drop=True)
@@ -206,6 +208,8 @@ def _kind(recipe: Recipe, column: pd.Series, name: str) -> Any:
     roles = {s["role"] for s in sources if s["origin"] == "column" and s["what"] == name}
     if roles == {"factor"}:
         return "levels"
+    if "logical" in roles and frames.holds_numbers(column) and column.dropna().isin([0, 1]).all():
+        return "logical"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.dtype
     if frames.holds_times(column):

@@ -4,7 +4,9 @@ They are evaluated on all the data, before any row is dropped, and never on new 
 """
 
 import re
+from collections.abc import Iterator
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +26,8 @@ from jaxqr.models.inputs.formula.names import Source
 _FILLS_GAPS = re.compile(
     r"\b(?:fillna|ffill|bfill|interpolate|combine_first|nan_to_num|isnan|(?:is|not)(?:na|null))\("
 )
-_SPREAD_ROWS = 5
+_GAPS_TRIED = 5
+_SMALL_SAMPLE = 30
 _ROUNDING = 1e-10
 
 
@@ -48,50 +51,59 @@ def _is_row_wise(source: Source) -> bool:
 
 
 def proves_row_wise(recipe: Recipe, columns: Columns, usable: np.ndarray) -> bool:
-    """Whether some `usable` rows, each on its own, get the values that they have among all."""
+    """Whether subsets of the `usable` rows get the values that they have among all of those."""
     trial = recipe | {"kinds": {}, "states": []}
     own = {name: columns[name].iloc[usable] for name in columns_of(recipe)}
     if not (rows := int(usable.sum())):
         return False
+    if fills_gaps(recipe):  # new rows may have gaps where these have none
+        own = {name: each.mask(np.arange(rows) == rows // 2) for name, each in own.items()}
     try:
         whole = evaluate(trial, own, rows)
-        for row in _telling_rows(own, whole):
-            alone = evaluate(trial, {name: each.iloc[[row]] for name, each in own.items()}, 1)
-            if not _same(alone, 0, whole, row):
+        for subset in _telling_subsets(own, whole):
+            some = {name: each.iloc[subset] for name, each in own.items()}
+            if _differ(evaluate(trial, some, len(subset)), _at(whole, subset)).any():
                 return False
     except JaxqrError:  # as from qcut on one row; a true fault is met again on all rows
         return False
     return True
 
 
-def _telling_rows(columns: Columns, whole: Values) -> set[int]:
-    """Rows from all over, with the extremes and the gaps, which clipping and filling touch."""
+def _telling_subsets(columns: Columns, whole: Values) -> Iterator[np.ndarray]:
     size = len(whole.array)
-    rows = {*np.linspace(0, size - 1, _SPREAD_ROWS).astype(int), whole.missing.argmax()}
+    # Rows on their own: the extremes and a filled gap, which clipping and filling touch.
+    alone: set[Any] = {size // 2}
+    alone |= {(frames.missing(each) & ~whole.missing).argmax() for each in columns.values()}
     numeric = [frames.numbers(each) for each in columns.values() if frames.holds_numbers(each)]
-    for values in [whole.array.reshape(size, -1)[:, 0], *numeric]:
-        if not np.isnan(values).all():
-            rows |= {np.nanargmin(values), np.nanargmax(values)}
-    rows |= {frames.missing(each).argmax() for each in columns.values()}
-    return set(map(int, rows))
+    result = whole.array.reshape(size, -1)[:, 0]
+    for values in (each for each in [result, *numeric] if not np.isnan(each).all()):
+        alone |= {np.nanargmin(values), np.nanargmax(values)}
+    yield from (np.array([row]) for row in alone)
+    # The largest value as an outlier among the smallest.
+    count = min(_SMALL_SAMPLE, size - 1)
+    yield np.unique([*np.argpartition(result, count)[:count], np.nan_to_num(result).argmax()])
+    # Halves, which part the few rows that share a group.
+    yield np.arange(0, size, 2)
+    yield np.random.default_rng(0).permutation(size)[: (size + 1) // 2]
 
 
-def _same(one: Values, row: int, other: Values, other_row: int) -> bool:
-    a, b = one.array[row], other.array[other_row]
-    if one.levels is None and other.levels is None:
-        if one.fields != other.fields:
-            return False
-        # A basis's smallest entries are differences of its large ones.
-        noise = _ROUNDING * np.abs(np.nan_to_num(b, posinf=0, neginf=0)).max()
-        return bool(np.allclose(a, b, rtol=0, atol=noise, equal_nan=True))
-    return _label(one, a) == _label(other, b)
+def _at(values: Values, rows: np.ndarray) -> Values:
+    return values._replace(array=values.array[rows])
 
 
-def _label(values: Values, code: int) -> object:
-    """None stands for a missing value, of either type."""
-    if values.levels is None:
-        return None if np.isnan(code).all() else (code,)
-    return None if code < 0 else values.levels[code]
+def _differ(one: Values, other: Values) -> np.ndarray:
+    """By row. A missing value equals only another, of either type."""
+    rows = len(one.array)
+    if one.levels is not None and other.levels is not None:
+        places = {level: place for place, level in enumerate(one.levels)}
+        codes = [places.get(level, len(places)) for level in other.levels]
+        return one.array != np.array([*codes, -1])[other.array]
+    if one.levels is not None or other.levels is not None or one.fields != other.fields:
+        return ~(one.missing & other.missing)
+    a, b = one.array.reshape(rows, -1), other.array.reshape(rows, -1)
+    # A basis's smallest entries are differences of its large ones.
+    noise = _ROUNDING * np.abs(np.nan_to_num(b, posinf=0, neginf=0)).max(axis=1, keepdims=True)
+    return np.asarray(~np.isclose(a, b, rtol=0, atol=noise, equal_nan=True).all(axis=1))
 
 
 def on_all_rows(recipe: Recipe, columns: Columns, rows: int) -> tuple[Values, np.ndarray]:
@@ -104,10 +116,9 @@ def on_all_rows(recipe: Recipe, columns: Columns, rows: int) -> tuple[Values, np
             f"the term {recipe['name']!r} is undefined in some rows, as the logarithm of a "
             f"negative number is; correct them, or add the term to the data as a column"
         )
+    missing = missing | undecided(recipe, columns, values)
     if fills_gaps(recipe):
         return values, missing
-    if re.search("[<>=!]=|[<>]", recipe["code"]):
-        missing = missing | _differ(values, evaluate(recipe, columns, rows, unknown=True))
     for name in columns_of(recipe):
         gaps = frames.missing(columns[name]) & ~missing
         if gaps.any() and _reads_own_row(recipe, columns, name, values, np.flatnonzero(gaps)):
@@ -115,13 +126,12 @@ def on_all_rows(recipe: Recipe, columns: Columns, rows: int) -> tuple[Values, np
     return values, missing
 
 
-def _differ(one: Values, other: Values) -> np.ndarray:
-    if one.levels is None or other.levels is None:
-        return (one.array != other.array).reshape(len(one.array), -1).any(axis=1)
-    places = {level: place for place, level in enumerate(one.levels)}
-    return (
-        one.array != np.array([*(places.get(each, -1) for each in other.levels), -1])[other.array]
-    )
+def undecided(recipe: Recipe, columns: Columns, values: Values) -> np.ndarray:
+    """The rows whose value hangs on how a comparison with a missing value comes out."""
+    rows = len(values.array)
+    if not re.search("[=!]=|[<>]", recipe["code"]):
+        return np.zeros(rows, dtype=bool)
+    return _differ(values, evaluate(recipe, columns, rows, unknown=True))
 
 
 def _reads_own_row(
@@ -133,12 +143,12 @@ def _reads_own_row(
     if frames.holds_numbers(known) or frames.holds_times(known):
         fills = [known.min(), known.max(), *known.iloc[:1]]
     else:
-        fills = list(known.drop_duplicates().iloc[:_SPREAD_ROWS])
-    for row in gaps[:: -(-len(gaps) // _SPREAD_ROWS)]:
+        fills = list(known.drop_duplicates().iloc[:_GAPS_TRIED])
+    for row in gaps[:: -(-len(gaps) // _GAPS_TRIED)]:
         for fill in fills:
             filled = column.copy()
             filled.iloc[row] = fill
             again = evaluate(recipe, {**columns, name: filled}, len(column))
-            if not _same(again, row, values, row):
+            if _differ(again, values)[row]:
                 return True
     return not len(known)

@@ -53,7 +53,9 @@ class FormulaPlan:
         """The rows in which some factor has no value."""
         gaps = {name: frames.missing(columns[name]) for name in self.columns}
         incomplete = np.zeros(rows, dtype=bool)
-        for gap in gaps.values():
+        for name, gap in gaps.items():
+            if rows and gap[0] and gap.all():
+                raise JaxqrError(f"column {name!r} has a missing value in every row; leave it out")
             incomplete |= gap
         if not rows or all(map(factors.is_column, self.recipes)):
             return incomplete
@@ -144,7 +146,7 @@ class FormulaPlan:
                 raise JaxqrError(f"a column is named like the term {title!r}; rename it")
             try:
                 coded = [coding.coded(scope, names, values) for scope in products]
-            except (TypeError, ValueError, RuntimeError) as error:  # from the user's contrasts
+            except Exception as error:  # from the user's contrasts
                 raise JaxqrError(f"cannot code the levels of {title!r}: {error}") from error
             blocks += [block for block, _ in coded]
             groups[title] = [label for _, labels in coded for label in labels]
