@@ -93,13 +93,13 @@ def fit(
         others = columns.joined(others, known)
     elif adjusted:
         raise JaxqrError("--adjusted changes how --aux is met; give --aux, or leave it out")
-    filtered = {} if where is None else row_filter.wanted_by(where)
 
     dot: set[str] = set()
 
     def choose(available: Sequence[str]) -> reading.Wanted:
         dot.update(parse(formula, available, reserved).dot)
         wanted = columns.wanted_by(formula, others, reserved, available)
+        filtered = {} if where is None else row_filter.wanted_by(where, available)
         return wanted | {name: labels for name, labels in filtered.items() if name not in wanted}
 
     frame = files.read(file, choose, dialect)

@@ -3,16 +3,19 @@
 import ast
 import operator
 import sys
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from jaxqr.cli.columns import joined
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.formula.expressions import Use, python_factor
+from jaxqr.models.inputs.formula.expressions import python_factor
+from jaxqr.models.inputs.formula.factors import root_of
+from jaxqr.models.inputs.formula.names import Source, sources_of
 
 _EXAMPLE = "as in \"age >= 18 and region == 'north'\", with backticks round a name with spaces"
 _COMPARISONS = {
@@ -25,32 +28,28 @@ _COMPARISONS = {
     ast.In: lambda values, listed: values.isin(listed),
     ast.NotIn: lambda values, listed: ~values.isin(listed),
 }
-_FUNCTIONS = {"np": np, "abs": abs}
 
 
-def wanted_by(condition: str) -> Wanted:
+def wanted_by(condition: str, available: Sequence[str]) -> Wanted:
+    columns = (each for each in _read(condition, available)[1] if each["origin"] == "column")
+    return joined(*({each["what"]: each["role"] == "compared_to_text"} for each in columns))
+
+
+def _read(condition: str, available: Sequence[str]) -> tuple[str, list[Source]]:
     try:
-        uses = python_factor(condition).uses
+        factor = python_factor(condition)
     except (SyntaxError, ValueError):
         raise JaxqrError(f"cannot read --where {condition!r}; write it {_EXAMPLE}") from None
-    return {
-        use.path[0]: use.role == "compared_to_text" and len(use.path) == 1
-        for use in uses
-        if not _is_function(use)
-    }
-
-
-def _is_function(use: Use) -> bool:
-    return use.role == "called" and use.path[0] in _FUNCTIONS
+    return factor.code, sources_of(factor, available, {})
 
 
 def apply(condition: str, frame: pd.DataFrame) -> pd.DataFrame:
-    factor, names = python_factor(condition), {}
+    (code, sources), names = _read(condition, list(frame)), {}
     try:
-        for place, use in enumerate(factor.uses):
-            owner = _FUNCTIONS[use.path[0]] if _is_function(use) else frame[use.path[0]]
-            names[f"_{place}"] = reduce(getattr, use.path[1:], owner)
-        met = _value(ast.parse(factor.code, mode="eval").body, names)
+        for place, source in enumerate(sources):
+            owner = frame[source["what"]] if source["origin"] == "column" else root_of(source)
+            names[f"_{place}"] = reduce(getattr, source["attributes"], owner)
+        met = _value(ast.parse(code, mode="eval").body, names)
     except Exception as error:  # the condition is the user's Python
         raise JaxqrError(f"cannot evaluate --where {condition!r}: {error}") from None
     if not (isinstance(met, pd.Series) and met.dtype.kind == "b"):

@@ -185,6 +185,7 @@ def test_lists_and_ranges_of_levels(fit, engel):
         ("class != 1", lambda d: d["class"].notna() & (d["class"] != 1)),
         ("class.isna()", lambda d: d["class"].isna()),
         ("day >= '2020-03-01'", lambda d: d.index >= 60),
+        ("abs(row.no - 100) < 30", lambda d: abs(d.index - 100) < 30),
         ("day.dt.month < 3", lambda d: d.index < 60),
         (f"id > {10**17 + 99}", lambda d: d.index > 99),
     ],
@@ -193,6 +194,7 @@ def test_where_keeps_the_rows_known_to_meet_it(fit, engel, condition, kept):
     engel["home town"] = np.array(["a", "b", None])[engel.index % 3]
     engel["class"] = np.where(engel.index % 5, engel.index % 5, np.nan)
     engel["day"] = np.datetime64("2020-01-01") + np.arange(len(engel))
+    engel["row.no"] = engel.index
     engel["id"] = 10**17 + engel.index
     ran, rows = fit(engel, "--where", condition), engel[kept(engel)]
     assert f"keeps {len(rows)} of 235 rows" in ran.err

@@ -34,7 +34,8 @@ def read(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
 
         def parse(names: list[str], **options: Any) -> pd.DataFrame:
             # pandas uses several cores only for all the columns of a named file.
-            whole = 2 * len(names) > len(header) and path.is_file() and text.newlines == "\n"
+            whole = 2 * len(names) > len(header) and path.is_file()
+            whole &= text.newlines in ("\n", "\r\n")
             text.seek(0)
             frame = pd.read_csv(
                 path if whole else text, names=range(len(header)), keep_default_na=False,

@@ -163,7 +163,7 @@ class _Reader:
             name = term_name(next(filter(None, removed)))
             raise JaxqrError(
                 f"in {self.formula!r} the minus removes {name!r}, which is not among the terms "
-                f"before it; for a difference write I(a - b)"
+                f"before it; check its name, or for a difference write I(a - b)"
             )
         return left
 
