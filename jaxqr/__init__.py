@@ -13,10 +13,10 @@ _HOMES = {
     "cqr": "jaxqr.models.api",
     "table": "jaxqr.models.results.comparison",
     "quantile": "jaxqr.models.sample_quantile",
-    "ExternalRegression": "jaxqr.models.auxiliary",
-    "KnownMeans": "jaxqr.models.auxiliary",
-    "KnownQuantiles": "jaxqr.models.auxiliary",
-    "Moments": "jaxqr.models.auxiliary",
+    "ExternalRegression": "jaxqr.models.auxiliary.regression",
+    "KnownMeans": "jaxqr.models.auxiliary.known",
+    "KnownQuantiles": "jaxqr.models.auxiliary.known",
+    "Moments": "jaxqr.models.auxiliary.custom",
 }
 _SUBMODULES = ("core", "datasets", "sklearn", "study")
 

@@ -2,14 +2,15 @@
 
 import jax
 
-from jaxqr.runtime.batching import compiler_options
+from jaxqr.core.numerics.traced import full_precision
+from jaxqr.runtime.compiled import compiler_options
 
 
 def jit_as_front(function):
     """With the options that `rq`, `cqr` and studies compile with."""
-    return jax.jit(function, compiler_options=compiler_options())
+    return jax.jit(full_precision()(function), compiler_options=compiler_options())
 
 
 def jit_light(function):
     """As the front compiles a small fit: for programs that run a few times on a few rows."""
-    return jax.jit(function, compiler_options=compiler_options(light=True))
+    return jax.jit(full_precision()(function), compiler_options=compiler_options(light=True))

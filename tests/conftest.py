@@ -1,5 +1,7 @@
 import os
 
+# What runs must not hang on the clock. tests/runtime runs the same code compiled.
+os.environ.setdefault("JAXQR_COMPILE", "never")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Test processes share one GPU, where there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -7,6 +9,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import pytest
 from hypothesis import settings
+
+import jaxqr.core.numerics.traced  # noqa: F401  (lets JAX see into problems that tests pass to jit)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxqr.core.numerics.traced import full_precision
 from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.nearby import Nearby
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 def assert_stays_on_device(function, *arguments):
     leaves, tree = jax.tree.flatten(arguments)
+    function = full_precision()(function)
     flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves))))
     text = jax.export.export(flat, platforms=["cuda"])(*leaves).mlir_module()
     assert "stablehlo.while" in text
@@ -38,11 +40,11 @@ def test_a_large_float32_fit_and_its_draws_ask_for_full_precision(smoothing):
     problem = Problem(shape((n, 20)), shape((n,)), shape((1,)), shape((n,)), smoothing=smoothing)
     nearby = Nearby(shape((1, 2**14), dtype=np.int32), shape((1, n), dtype=np.int8))
 
-    def fit_and_draws(problem, nearby, key):
+    def fit_and_draws(problem, nearby, seed):
         fit = estimate(problem)
-        return jax.vmap(lambda i: bootstrap_draw(problem, fit, key, i, "pairs", nearby))(
+        return jax.vmap(lambda i: bootstrap_draw(problem, fit, seed, i, "pairs", nearby))(
             np.arange(8)
         )
 
-    text = assert_stays_on_device(fit_and_draws, problem, nearby, jax.random.key(0))
+    text = assert_stays_on_device(fit_and_draws, problem, nearby, np.uint64(0))
     assert 0 < text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]")

@@ -11,7 +11,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "jaxqr"
 # A part may import those on the lines above its own.
 LAYERS = [
-    {"errors"},
+    {"errors", "machine"},
     {"core", "tomlfile", "datasets", "report"},
     {"estimation"},
     {"runtime"},
@@ -64,10 +64,10 @@ def test_no_modules_import_each_other():
     TopologicalSorter({module: set(imports(module)) for module in MODULES}).prepare()
 
 
-@pytest.mark.parametrize("layer", ["core", "inference"])
+@pytest.mark.parametrize("layer", ["core", "estimation", "runtime", "inference"])
 def test_the_numerical_layers_know_nothing_of_frames_files_or_plots(layer):
     used = {name.split(".")[0] for m in MODULES if part(m) == layer for name in imports(m)}
-    assert "jax" in used
+    assert "numpy" in used
     assert not used & {
         "pandas",
         "narwhals",

@@ -1,4 +1,4 @@
-"""scikit-learn's own checks compile for many shapes: experiments/check_sklearn.py runs them all."""
+"""experiments/validity/check_sklearn.py runs all of scikit-learn's own checks."""
 
 import pickle
 

@@ -10,7 +10,8 @@ from jaxqr.cli.columns import joined, wanted_by
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
-from jaxqr.models.auxiliary import ExternalRegression, KnownMeans, KnownQuantiles
+from jaxqr.models.auxiliary.known import KnownMeans, KnownQuantiles
+from jaxqr.models.auxiliary.regression import ExternalRegression
 
 
 class _Outside(tomlfile.Table):

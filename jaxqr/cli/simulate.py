@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from jaxqr.errors import JaxqrError
+from jaxqr.machine import cores
 
 
 def simulate(
@@ -68,8 +69,7 @@ def _one_host_device_a_core() -> None:
     """Replicates are too small for XLA to spread one over cores, so each core takes its own."""
     if "jax" in sys.modules or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(cores or 1))
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(cores()))
 
 
 def _join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

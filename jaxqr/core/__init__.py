@@ -3,31 +3,36 @@
 Solvers return a NamedTuple with a `status` (see `Status`) and `steps`. A failed solve gives NaN.
 """
 
-from jaxqr.core.data import Fit
-from jaxqr.core.el import ELWeights, el_weights
-from jaxqr.core.losses import check_loss, composite_loss, smoothed_check_loss
-from jaxqr.core.pilot import default_bandwidth
-from jaxqr.core.profile import Profile, profile_theta
-from jaxqr.core.quantile import quantile
-from jaxqr.core.solvers.any_model import ModelFit, fit_model
-from jaxqr.core.solvers.exact import fit_exact
-from jaxqr.core.solvers.smoothed import fit_smoothed
-from jaxqr.core.status import Status
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "ELWeights",
-    "Fit",
-    "ModelFit",
-    "Profile",
-    "Status",
-    "check_loss",
-    "composite_loss",
-    "default_bandwidth",
-    "el_weights",
-    "fit_exact",
-    "fit_model",
-    "fit_smoothed",
-    "profile_theta",
-    "quantile",
-    "smoothed_check_loss",
-]
+# Names load on first use, since the front runs the solvers behind them without importing JAX.
+_HOMES = {
+    "ELWeights": "el",
+    "Fit": "data",
+    "ModelFit": "solvers.any_model",
+    "Profile": "profile",
+    "Status": "status",
+    "check_loss": "losses",
+    "composite_loss": "losses",
+    "default_bandwidth": "api",
+    "el_weights": "api",
+    "fit_exact": "api",
+    "fit_model": "solvers.any_model",
+    "fit_smoothed": "api",
+    "profile_theta": "api",
+    "quantile": "api",
+    "smoothed_check_loss": "losses",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"jaxqr.core.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'jaxqr.core' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,12 +1,8 @@
 """The inputs and the result of a linear quantile regression, as every solver sees them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
-
-from jaxqr.core.numerics.arrays import as_floats
+from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.numerics.rows import spread_rows
 from jaxqr.errors import JaxqrError
 
@@ -23,7 +19,7 @@ class Data(NamedTuple):
     y: Array
     taus: Array
     weights: Array  # summing to 1
-    pull: Array | None = None  # (K + p,) a constant added to the gradient, for rows left out
+    gradient_offset: Array | None = None  # (K + p,) the gradient of any rows that are left out
 
     def subsample(self, size: int) -> "Data":
         if self.y.shape[0] <= size:
@@ -31,6 +27,11 @@ class Data(NamedTuple):
         rows = spread_rows(self.y.shape[0], size)
         weights = self.weights[rows]
         return self._replace(X=self.X[rows], y=self.y[rows], weights=weights / weights.sum())
+
+    @property
+    def work(self) -> tuple[int, int]:
+        """The rows of one pass, and the array elements that it touches for each."""
+        return self.X.shape[0], self.X.shape[1] + 4 * self.taus.shape[0]
 
 
 class Start(NamedTuple):
@@ -47,12 +48,21 @@ class Start(NamedTuple):
         return intercepts if self.centre is None else intercepts - self.centre @ slopes
 
 
-def as_data(X: ArrayLike, y: ArrayLike, taus: ArrayLike, weights: ArrayLike | None) -> Data:
-    """Check the shapes, and bring everything to the floating type of X and y."""
-    X, y = as_floats(X, y)
+def as_floats(xp: Any, *values: Any) -> list[Array]:
+    """The values as arrays of one floating type. Python numbers follow the arrays' type."""
+    arrays = [xp.asarray(value) for value in values]
+    floats = [array for array in arrays if xp.issubdtype(array.dtype, xp.floating)]
+    dtype = xp.result_type(float, *floats)
+    return [xp.asarray(array, dtype) for array in arrays]
+
+
+def as_data(X: Any, y: Any, taus: Any, weights: Any) -> Data:
+    """Check the shapes, and bring everything to the namespace and the floating type of X and y."""
+    xp = namespace(X, y, taus, weights)
+    X, y = as_floats(xp, X, y)
     X = X[:, None] if X.ndim == 1 else X
-    taus = jnp.atleast_1d(jnp.asarray(taus, y.dtype))
-    weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, y.dtype)
+    taus = xp.atleast_1d(xp.asarray(taus, y.dtype))
+    weights = xp.ones_like(y) if weights is None else xp.asarray(weights, y.dtype)
     if X.ndim != 2 or taus.ndim != 1 or not y.shape == weights.shape == X.shape[:1]:
         raise JaxqrError(
             "X must be (n, p), y and the weights (n,), and taus (K,); got "
@@ -60,4 +70,4 @@ def as_data(X: ArrayLike, y: ArrayLike, taus: ArrayLike, weights: ArrayLike | No
         )
     if y.size == 0 or taus.size == 0:
         raise JaxqrError("a fit needs at least one row and one level")
-    return Data(X, y, taus, weights / jnp.abs(weights).sum())
+    return Data(X, y, taus, weights / abs(weights).sum())

@@ -1,12 +1,10 @@
 """The smoothing kernels, each as the law of a symmetric variable Z."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
+from jaxqr.core.numerics import Array, namespace
 from jaxqr.errors import JaxqrError
 
 
@@ -16,32 +14,36 @@ class Kernel(NamedTuple):
     integral: Callable[[Array], Array]  # of the cdf, from −∞: E max(u − Z, 0)
 
 
+def _sigmoid(u: Array) -> Array:
+    return namespace(u).sigmoid(u)
+
+
 def _gaussian_cdf(u: Array) -> Array:
-    return lax.erfc(-u * 0.5**0.5) / 2
+    return namespace(u).normal_cdf(u)
 
 
 def _gaussian_density(u: Array) -> Array:
-    return jnp.exp(-u * u / 2) / (2 * jnp.pi) ** 0.5
+    return namespace(u).exp(-u * u / 2) / (2 * math.pi) ** 0.5
 
 
 def _on_unit_interval(cdf: Callable, density: Callable, integral: Callable) -> Kernel:
     """Extend polynomials that hold on [−1, 1] to the whole line."""
 
     def inside(u: Array) -> Array:
-        return jnp.where(jnp.abs(u) < 1, u, jnp.sign(u))
+        return namespace(u).where(abs(u) < 1, u, namespace(u).sign(u))
 
     return Kernel(
         cdf=lambda u: cdf(inside(u)),
-        density=lambda u: jnp.where(jnp.abs(u) < 1, density(inside(u)), 0),
-        integral=lambda u: jnp.where(u < 1, integral(inside(u)), u),
+        density=lambda u: namespace(u).where(abs(u) < 1, density(inside(u)), 0),
+        integral=lambda u: namespace(u).where(u < 1, integral(inside(u)), u),
     )
 
 
 KERNELS = {
     "logistic": Kernel(
-        cdf=jax.nn.sigmoid,
-        density=lambda u: jax.nn.sigmoid(u) * jax.nn.sigmoid(-u),
-        integral=jax.nn.softplus,
+        cdf=_sigmoid,
+        density=lambda u: _sigmoid(u) * _sigmoid(-u),
+        integral=lambda u: namespace(u).softplus(u),
     ),
     "gaussian": Kernel(
         cdf=_gaussian_cdf,
@@ -55,7 +57,7 @@ KERNELS = {
     ),
     "uniform": _on_unit_interval(
         cdf=lambda u: (1 + u) / 2,
-        density=lambda u: jnp.full_like(u, 0.5),
+        density=lambda u: namespace(u).full_like(u, 0.5),
         integral=lambda u: (1 + u) ** 2 / 4,
     ),
 }
@@ -72,31 +74,5 @@ def cdf_and_density(name: str, intercepts: Array, residuals: Array) -> tuple[Arr
     if name != "logistic":
         kernel, u = get_kernel(name), intercepts[:, None] - residuals[None, :]
         return kernel.cdf(u), kernel.density(u)
-    if intercepts.shape[0] == 1:
-        odds = jnp.exp(residuals[None, :] - intercepts[:, None])
-    else:
-        odds = _outer_exp(-intercepts, residuals)
-    cdf = 1 / (1 + odds)
+    cdf = namespace(residuals).outer_sigmoid(intercepts, residuals)
     return cdf, cdf * (1 - cdf)
-
-
-def _outer_exp(a: Array, b: Array) -> Array:
-    """exp(a_k + b_i) from K + n exponentials, saturating at 2^±60.
-
-    exp(a)·exp(b) would overflow, so each factor is split into a mantissa and a power of two, and
-    the powers are added as integers.
-    """
-    info = jnp.finfo(a.dtype)
-    integer = jnp.dtype(f"int{info.bits}")
-    largest = 2.0 ** (info.bits - 3)
-
-    def split(u: Array) -> tuple[Array, Array]:
-        u = jnp.clip(u * 1.4426950408889634, -largest, largest)
-        power = jnp.floor(u)
-        return jnp.exp2(u - power), power.astype(integer)
-
-    # The barrier keeps XLA from fusing the exponentials back into the K × n loop.
-    (a_mantissa, a_power), (b_mantissa, b_power) = lax.optimization_barrier((split(a), split(b)))
-    power = jnp.clip(a_power[:, None] + b_power[None, :], -60, 60)
-    scale = lax.bitcast_convert_type((power + (info.maxexp - 1)) << info.nmant, a.dtype)
-    return a_mantissa[:, None] * b_mantissa[None, :] * scale

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxqr.core.data import as_floats
 from jaxqr.core.kernels import get_kernel
-from jaxqr.core.numerics.arrays import as_floats
+from jaxqr.core.numerics import traced
 from jaxqr.errors import JaxqrError
 
 
@@ -15,7 +16,7 @@ def check_loss(u: ArrayLike, tau: ArrayLike) -> Array:
     >>> check_loss(jnp.array([-2.0, 4.0]), 0.25).tolist()
     [1.5, 1.0]
     """
-    u, tau = as_floats(u, tau)
+    u, tau = as_floats(traced, u, tau)
     return u * jnp.where(u < 0, tau - 1, tau)
 
 
@@ -30,7 +31,7 @@ def smoothed_check_loss(
     >>> float(smoothed_check_loss(0.0, 0.5, 1.0, "uniform"))
     0.25
     """
-    u, tau, bandwidth = as_floats(u, tau, bandwidth)
+    u, tau, bandwidth = as_floats(traced, u, tau, bandwidth)
     h = jnp.where(bandwidth > 0, bandwidth, 1)
     smoothed = tau * u + h * get_kernel(kernel).integral(-u / h)
     unsmoothed = jnp.where(bandwidth == 0, check_loss(u, tau), jnp.nan)
@@ -52,7 +53,7 @@ def composite_loss(
     >>> float(composite_loss(jnp.array([-1.0, 3.0]), jnp.zeros(1), jnp.array([0.5]), 0.0))
     1.0
     """
-    residuals, intercepts, taus = as_floats(residuals, intercepts, taus)
+    residuals, intercepts, taus = as_floats(traced, residuals, intercepts, taus)
     intercepts, taus = jnp.atleast_1d(intercepts, taus)
     if residuals.ndim != 1 or intercepts.shape != taus.shape:
         raise JaxqrError(
@@ -64,4 +65,4 @@ def composite_loss(
     if weights is None:
         return by_row.mean()
     weights = jnp.asarray(weights, by_row.dtype)
-    return weights @ by_row / weights.sum()
+    return traced.over_rows(weights, by_row) / weights.sum()

@@ -1,97 +1,132 @@
-"""The default bandwidth, and the robust pilot fit that gives it its units."""
+"""The robust pilot fit that starts every solver, and the default bandwidth that it gives units to.
+
+It is a pseudo-Huber regression, solved jointly with an M-estimate of scale that breaks down at 50%.
+Unlike a median of residuals, that needs no sort and moves smoothly with the weights. Each step
+refits the bounded residuals by least squares, so one factorisation serves all of them.
+"""
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.typing import ArrayLike
+from jaxqr.core.data import Data, Start
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.rows import ALL_ROWS_COUNT
+from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size, weighted_quantiles
 
-from jaxqr.core.data import Data, Start, as_data
-from jaxqr.core.numerics.arrays import effective_size, full_precision, weighted_quantiles
-from jaxqr.core.numerics.linalg import gram, solve_psd
+# The usual rate is ((p + log n) / n)^0.4 (He, Pan, Tan and Zhou 2023). All of it would bias slopes.
+RATE_EXPONENT, _SHARE_OF_USUAL_RATE = 0.4, 1 / 5
 
-_PILOT_ROWS = 4096
+_ROWS_PER_COLUMN = 20
 _MOST_STEPS = 200
+# A pilot that only starts an exact fit stops once it moves by less than this, in scales.
+_ROUGH_TOLERANCE = 0.008
+_HUBER_CORNER = 1.5
+# Longer steps than least squares takes, since bounding the residuals shortens them.
+_OVERRELAXATION = 1.3
 # With this c, E Z²/(Z² + c²) = 1/2 for a standard normal Z: the scale estimates its deviation.
 _NORMAL_C = 0.6120
+_LEAST_FREE_SHARE = 0.1
+_LEAST_RATIO, _MOST_RATIO, _STILL_SHRINKING = 0.3, 2, 0.99
+_FAR = 100  # times a scale
 
 
 class _State(NamedTuple):
     coefficients: Array
     scale: Array
-    move: Array  # the last step, in scales
+    change: Array  # the squared length of the last step, in scales
     ratio: Array  # above 1 where the scale had to grow
+    size: Array  # the root mean square of the fitted values
     steps: Array
 
 
-@jax.jit
-@full_precision
-def default_bandwidth(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """A fifth of ((p + log n)/n)^0.4, times a robust scale of a robust fit's residuals.
-
-    n is the weights' effective size. The result is a tuning constant: it has no derivatives.
-    """
-    data = as_data(X, y, 0.5, weights)
-    return bandwidth_rule(fit_pilot(data, intercept=True).scale, data)
+def usual_rate(n: Array, p: int) -> Array:
+    return ((max(p, 1) + namespace(n).log(n)) / n) ** RATE_EXPONENT
 
 
 def bandwidth_rule(scale: Array, data: Data) -> Array:
-    n = effective_size(lax.stop_gradient(data.weights))
-    return scale * ((max(data.X.shape[1], 1) + jnp.log(n)) / n) ** 0.4 / 5
+    n = effective_size(namespace(data.weights).stop_gradient(data.weights))
+    return scale * usual_rate(n, data.X.shape[1]) * _SHARE_OF_USUAL_RATE
 
 
-def fit_pilot(data: Data, intercept: bool) -> Start:
-    """A pseudo-Huber regression, jointly with an M-estimate of scale that breaks down at 50%.
-
-    Unlike a median of residuals, it needs no sort and moves smoothly with the weights. Each step
-    refits the bounded residuals by least squares, so one factorisation serves all of them.
-    """
-    X, y, _, weights, _ = lax.stop_gradient(data).subsample(max(_PILOT_ROWS, 20 * data.X.shape[1]))
-    eps = jnp.finfo(y.dtype).eps
+def fit_pilot(data: Data, intercept: bool, rough: bool = False) -> Start:
+    xp = namespace(data.y)
+    data = xp.stop_gradient(data).subsample(max(ALL_ROWS_COUNT, _ROWS_PER_COLUMN * data.X.shape[1]))
+    X, y, weights = data.X, data.y, data.weights
     centre = weights @ X
-    Z = jnp.column_stack([jnp.ones_like(y), X - centre[None, :]]) if intercept else X
-    metric = gram(Z, weights)
-    project = solve_psd(metric, (Z * weights[:, None]).T)
-    # A fit can pass through as many rows as it has coefficients.
-    target = jnp.maximum(1 - Z.shape[1] / effective_size(weights), 0.1) / 2
-
-    def unfinished(state: _State) -> Array:
-        moving = state.move @ metric @ state.move + (state.ratio - 1) ** 2 > eps**1.2
-        return moving & (state.scale > eps**0.75 * size(state)) & (state.steps < _MOST_STEPS)
-
-    def size(state: _State) -> Array:
-        return jnp.sqrt(state.coefficients @ metric @ state.coefficients)
-
-    def step(state: _State) -> _State:
-        u = (y - Z @ state.coefficients) / state.scale
-        move = 1.3 * project @ (u * lax.rsqrt(1 + (u / 1.5) ** 2))
-        ratio = jnp.clip(weights @ (1 - 1 / (1 + (u / _NORMAL_C) ** 2)) / target, 0.3, 2)
-        scale = state.scale * ratio * jnp.sqrt(ratio)
-        return _State(state.coefficients + state.scale * move, scale, move, ratio, state.steps + 1)
-
-    least_squares = project @ y
-    scale = weights @ jnp.abs(y - Z @ least_squares)
-    first = _State(least_squares, scale, 0 * least_squares, 0 * scale, jnp.int32(0))
-    state = lax.while_loop(unfinished, step, first)
-
-    # Where half the weight lies on the fit, the scale collapses, and the other rows must set it.
-    # Where all of it does, any small scale serves.
-    distances, least = jnp.abs(y - Z @ state.coefficients), eps**0.5 * size(state)
-    off_fit = jnp.where(distances > jnp.maximum(100 * state.scale, least), weights, 0)
-    share = jnp.maximum(off_fit.sum(), eps)
-    typical = jnp.exp(off_fit @ jnp.log(jnp.where(off_fit > 0, distances, 1)) / share)
-    fallback = jnp.maximum(off_fit.sum() * typical, jnp.where(least > 0, least, eps))
-    collapsed = (state.ratio < 0.99) | (state.scale <= eps**0.75 * size(state))
-    scale = jnp.maximum(state.scale, jnp.where(collapsed, fallback, 0))
+    Z = xp.concatenate([xp.ones_like(y)[:, None], X - centre[None, :]], axis=1) if intercept else X
+    state = _solve(Z, y, weights, _ROUGH_TOLERANCE if rough else tolerances(y.dtype).certificate)
+    collapsed = (state.ratio < _STILL_SHRINKING) | _vanished(state)
+    scale = xp.branch(collapsed, lambda: _scale_off_fit(state, Z, y, weights), lambda: state.scale)
 
     # Among very few rows, one huge y can carry the fit away; y's own quartiles then serve better.
     # A subsample may also hold no weight at all. Bad data are for the solver to report.
-    few = lax.stop_gradient(data).subsample(512)
-    spread = jnp.diff(weighted_quantiles(few.y, few.weights, jnp.array([0.25, 0.75], y.dtype)))[0]
-    usable = jnp.isfinite(scale) & ~(jnp.array(intercept) & (spread > 0) & (scale > 100 * spread))
-    return Start(
-        jnp.where(usable, state.coefficients[int(intercept) :], 0),
-        jnp.where(usable, scale, jnp.where(spread > 0, spread, 1)),
-        jnp.nan_to_num(centre) if intercept else None,
+    spread = _interquartile_range(data)
+    usable = xp.isfinite(scale)
+    if intercept:
+        usable &= ~((spread > 0) & (scale > _FAR * spread))
+    slopes = state.coefficients[int(intercept) :]
+    return xp.branch(
+        usable,
+        lambda: Start(slopes, scale, centre if intercept else None),
+        lambda: Start(
+            xp.zeros_like(slopes),
+            xp.where(spread > 0, spread, 1),
+            xp.nan_to_num(centre) if intercept else None,
+        ),
     )
+
+
+def _solve(Z: Array, y: Array, weights: Array, tolerance: float) -> _State:
+    xp = namespace(y)
+    metric = xp.gram(Z, weights)
+    project = xp.invert_psd(metric)[0] @ (Z * weights[:, None]).T
+    # A fit can pass through as many rows as it has coefficients.
+    target = xp.maximum(1 - Z.shape[1] / effective_size(weights), _LEAST_FREE_SHARE) / 2
+
+    def unfinished(state: _State) -> Array:
+        return (state.change > tolerance**2) & ~_vanished(state) & (state.steps < _MOST_STEPS)
+
+    def step(state: _State) -> _State:
+        u = (y - Z @ state.coefficients) / state.scale
+        squares = u * u
+        move = (
+            _OVERRELAXATION * _HUBER_CORNER * (project @ (u / xp.sqrt(_HUBER_CORNER**2 + squares)))
+        )
+        bounded = 1 - _NORMAL_C**2 * (weights @ (1 / (_NORMAL_C**2 + squares)))
+        ratio = xp.clip(bounded / target, _LEAST_RATIO, _MOST_RATIO)
+        change = move @ metric @ move + (ratio - 1) ** 2
+        coefficients = state.coefficients + state.scale * move
+        scale = state.scale * ratio * xp.sqrt(ratio)
+        return _State(coefficients, scale, change, ratio, size(coefficients), state.steps + 1)
+
+    def size(coefficients: Array) -> Array:
+        return xp.sqrt(coefficients @ metric @ coefficients)
+
+    first = project @ y
+    scale = weights @ abs(y - Z @ first)
+    state = _State(first, scale, 0 * scale + 1, 0 * scale, size(first), xp.int32(0))
+    return xp.while_loop(unfinished, step, state)
+
+
+def _vanished(state: _State) -> Array:
+    return state.scale <= tolerances(state.scale.dtype).long_rounding * state.size
+
+
+def _scale_off_fit(state: _State, Z: Array, y: Array, weights: Array) -> Array:
+    """Where half the weight lies on the fit, the scale collapses, and the other rows must set it.
+
+    Where all of it does, any small scale serves.
+    """
+    xp, small = namespace(y), tolerances(y.dtype)
+    distances, least = abs(y - Z @ state.coefficients), small.half_digits * state.size
+    off_fit = xp.where(distances > xp.maximum(_FAR * state.scale, least), weights, 0)
+    share = xp.maximum(off_fit.sum(), small.rounding)
+    typical = xp.exp(off_fit @ xp.log(xp.where(off_fit > 0, distances, 1)) / share)
+    fallback = xp.maximum(off_fit.sum() * typical, xp.where(least > 0, least, small.rounding))
+    return xp.maximum(state.scale, fallback)
+
+
+def _interquartile_range(data: Data) -> Array:
+    levels = namespace(data.y).asarray([0.25, 0.75], data.y.dtype)
+    quartiles = weighted_quantiles(data.y, data.weights, levels)
+    return quartiles[1] - quartiles[0]

@@ -2,9 +2,9 @@
 
 from enum import IntEnum
 
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+import numpy as np
+
+from jaxqr.core.numerics import Array, namespace
 
 
 class Status(IntEnum):
@@ -13,6 +13,7 @@ class Status(IntEnum):
     SINGULAR = 2
     NOT_FINITE = 3
     OUT_OF_STEPS = 4
+    TIED = 5
 
     @property
     def remedy(self) -> str:
@@ -30,12 +31,15 @@ _REMEDIES = {
     "are not negative, the bandwidth positive and the levels inside (0, 1)",
     Status.OUT_OF_STEPS: "the solver could not certify an optimum within its steps; "
     "look for nearly dependent columns, or change the bandwidth",
+    Status.TIED: "y has too many equal values for the default bandwidth; fit exactly, with "
+    "bandwidth=0",
 }
 
 
-def first_failure(*checks: tuple[ArrayLike, ArrayLike]) -> Array:
+def first_failure(*checks: tuple[Array, Array]) -> Array:
     """The code of the first `(failed, code)` pair that failed, or OK."""
-    status = jnp.int32(Status.OK)
+    status = np.int32(Status.OK)
     for failed, code in reversed(checks):
-        status = jnp.where(failed, jnp.int32(code), status)
+        code = np.int32(code) if isinstance(code, int) else code
+        status = namespace(failed, code, status).choose(failed, code, status)
     return status

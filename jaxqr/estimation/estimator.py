@@ -1,17 +1,13 @@
 """The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
 from jaxqr.core.data import Data, Fit, Start, as_data
-from jaxqr.core.numerics.arrays import full_precision, weighted_quantiles
-from jaxqr.core.numerics.implicit import void_unless
+from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.pilot import bandwidth_rule, fit_pilot
 from jaxqr.core.solvers.curvature import hessian_rows
 from jaxqr.core.solvers.exact import solve_exact
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
+from jaxqr.core.weighted import weighted_quantiles
 from jaxqr.estimation.information import Calibration, Information, calibrate
 from jaxqr.estimation.nearby import Nearby, solve_nearby
 from jaxqr.estimation.problem import Estimate, Problem
@@ -28,37 +24,37 @@ def estimate(problem: Problem, slopes_only: bool = False) -> Estimate:
     return estimate_each(problem, [problem.information], slopes_only)[0]
 
 
-@full_precision
 def estimate_each(
     problem: Problem, informations: list[Information | None], slopes_only: bool = False
 ) -> list[Estimate]:
     """One fit for each of `informations`. They share a pilot, and one compiled solver."""
     data = as_data(problem.X, problem.y, problem.taus, problem.weights)
-    start = fit_pilot(data, problem.intercept)
+    xp, start = namespace(data.y), fit_pilot(data, problem.intercept, problem.smoothing == "exact")
     if problem.smoothing == "auto":
         bandwidth = bandwidth_rule(start.scale, data)
     else:
-        bandwidth = jnp.asarray(problem.bandwidth, data.y.dtype) * (problem.smoothing == "given")
+        bandwidth = xp.asarray(problem.bandwidth, data.y.dtype) * (problem.smoothing == "given")
     tolerance = WORKING_TOLERANCE if hessian_rows(data) else None
 
-    def fit_with(weights: Array) -> tuple[Fit, Array]:
+    def fit_with(weights: Array) -> tuple[Fit, Array, Array]:
         weighted = data._replace(weights=weights)
         fit, unique = fit_levels(problem, weighted, bandwidth, start, tolerance)
-        if not slopes_only:
-            fit = fit._replace(intercepts=exact_intercepts(problem, weighted, *fit[:2]))
-        return fit, unique
+        exact = fit.intercepts if slopes_only else exact_intercepts(problem, weighted, *fit[:2])
+        return fit._replace(intercepts=exact), unique, fit.intercepts - exact
 
     calibrations = [calibrate(each, data.weights) if each else None for each in informations]
-    weightings = jnp.stack([(each or data).weights for each in calibrations])
-    fits = lax.map(fit_with, weightings)
+    weightings = [(each or data).weights for each in calibrations]
+    fits = xp.for_all(fit_with, weightings)
 
     def finish(place: int, calibration: Calibration | None) -> Estimate:
-        (fit, unique), weights = jax.tree.map(lambda leaf: leaf[place], (fits, weightings))
+        (fit, unique, shifts), weights = fits[place], weightings[place]
         status = fit.status
         if calibration is not None:
             status = first_failure((calibration.status != 0, calibration.status), (True, status))
-        coefficients = void_unless(status == 0, problem.join(fit.intercepts, fit.slopes))
-        return Estimate(coefficients, weights, bandwidth, start.scale, unique, status, calibration)
+        coefficients = xp.void_unless(status == 0, problem.join(fit.intercepts, fit.slopes))
+        return Estimate(
+            coefficients, weights, bandwidth, start.scale, unique, status, calibration, shifts
+        )
 
     return [finish(*each) for each in enumerate(calibrations)]
 
@@ -78,26 +74,28 @@ def fit_levels(
     tolerance: float | None,
     nearby: Nearby | None = None,
 ) -> tuple[Fit, Array]:
-    """Solve the levels, together or apart. `start.slopes` is (p,) or (K, p); the fit's, (K, p)."""
-    levels, p = data.taus.shape[0], data.X.shape[1]
-    slopes = jnp.broadcast_to(start.slopes, (levels, p))
+    """Solve the levels, together or apart. The fit's slopes are (K, p).
+
+    `start.slopes` is (p,) from a pilot, or (K, p) from the fit that a draw resamples.
+    """
+    xp, levels, p = namespace(data.y), data.taus.shape[0], data.X.shape[1]
+    slopes, near = start.slopes + xp.zeros((levels, p), data.y.dtype), start.slopes.ndim == 2
     start = start._replace(centre=None) if problem.centred else start
 
     def solve(data: Data, bandwidth: Array, start: Start) -> tuple[Fit, Array]:
         if problem.smoothing == "exact":
-            return solve_exact(data, start, problem.intercept)
+            return solve_exact(data, start, problem.intercept, near)
         fit = solve_smoothed(data, bandwidth, start, problem.kernel, problem.intercept, tolerance)
-        return fit, jnp.array(True)
+        return fit, xp.bool_(True)
 
     if problem.composite:
         fit, unique = solve(data, bandwidth, start._replace(slopes=slopes[0]))
-        return fit._replace(slopes=jnp.broadcast_to(fit.slopes, slopes.shape)), unique.repeat(
-            levels
-        )
+        shared = xp.broadcast_to(fit.slopes, slopes.shape)
+        return fit._replace(slopes=shared), unique.repeat(levels)
 
     def solve_level(level: tuple[Array, Array, Nearby | None]) -> tuple[Fit, Array]:
         args = data._replace(taus=level[0]), bandwidth, start._replace(slopes=level[1])
         return solve(*args) if level[2] is None else solve_nearby(solve, *args, level[2])
 
-    fits, unique = lax.map(solve_level, (data.taus[:, None], slopes, nearby))
+    fits, unique = xp.each(solve_level, (data.taus[:, None], slopes, nearby))
     return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique

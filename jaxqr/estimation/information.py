@@ -1,20 +1,20 @@
 """Auxiliary information as moment conditions, and the row weights that meet them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from jaxqr.core.el import el_weights
-from jaxqr.core.profile import profile_theta
+from jaxqr.core.el import solve_el
+from jaxqr.core.numerics import Array, namespace, pytree
+from jaxqr.core.profile import MomentFunction, slopes, solve_profile
 from jaxqr.core.status import Status, first_failure
+from jaxqr.core.weighted import effective_size
+from jaxqr.estimation import noise
+from jaxqr.estimation.moments import AdjustedMoments, RegressionMoments
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Information:
     """The conditions E g(Z, θ) = 0, and what is known of θ.
@@ -23,8 +23,8 @@ class Information:
     it. A root is a (d, m) matrix L whose L L' is the covariance of an outside estimate.
     """
 
-    # (data, theta) -> (n, r), row by row. It must compare equal between calls, or jit recompiles.
-    moments: Callable[[Any, Any], Array] = field(metadata={"static": True})
+    # It must compare equal between calls, or jit recompiles.
+    moments: MomentFunction = field(metadata={"static": True})
     data: Any  # a pytree whose every leaf has n rows
     theta: Any  # (d,) known values, outside estimates and starting guesses
     independent_root: Any = None  # an estimate from other rows: weighed by its precision
@@ -46,16 +46,21 @@ class Information:
 
     def directions(self) -> Array:
         """The columns along which the sample may move θ: `theta + directions @ shift`."""
-        theta = jnp.asarray(self.theta)
-        unknown = jnp.eye(theta.shape[0], dtype=theta.dtype)[:, jnp.array(self.free, dtype=int)]
+        unknown = np.eye(self.theta.shape[0], dtype=self.theta.dtype)[:, list(self.free)]
         if self.independent_root is None:
             return unknown
-        return jnp.concatenate([self.independent_root, unknown], axis=1)
+        return namespace(self.independent_root).concatenate(
+            [self.independent_root, unknown], axis=1
+        )
 
     def outside_root(self) -> Array | None:
         """A root of the covariance of all the outside estimates, if there are any."""
         roots = [root for root in (self.independent_root, self.shared_root) if root is not None]
-        return jnp.concatenate(roots, axis=1) if roots else None
+        return namespace(*roots).concatenate(roots, axis=1) if roots else None
+
+    def slopes(self, theta: Array, weights: Array) -> Array:
+        """Σ w_i ∂g_i/∂θ."""
+        return slopes(self.moments, self.data, theta, weights)
 
 
 class Calibration(NamedTuple):
@@ -69,11 +74,6 @@ class Calibration(NamedTuple):
     out_of_reach: Any  # True where no weights on the given rows met the moments
 
 
-def kish_rows(weights: Any) -> Any:
-    """Kish's effective sample size, (Σw)² / Σw²."""
-    return 1 / ((weights / weights.sum()) ** 2).sum()
-
-
 def calibrate(information: Information, weights: Array) -> Calibration:
     """Empirical likelihood weights, with θ profiled where it is not known.
 
@@ -81,11 +81,11 @@ def calibrate(information: Information, weights: Array) -> Calibration:
     array of `information`.
     """
     rows = information.effective_rows
-    return _calibrate(information, weights, kish_rows(weights) if rows is None else rows, None)
+    return _calibrate(information, weights, effective_size(weights) if rows is None else rows, None)
 
 
 def calibrate_draw(
-    information: Information, weights: Array, fitted: Calibration, key: Array
+    information: Information, weights: Array, fitted: Calibration, seed: Array
 ) -> Calibration:
     """`calibrate` for one bootstrap draw, whose `weights` are base weights times counts.
 
@@ -93,31 +93,31 @@ def calibrate_draw(
     cannot reach the moments fails and is left out: the draws that barely reach them lean on few
     rows and are spread widely enough to keep the coverage (docs/coverage.md).
     """
-    theta = jnp.asarray(information.theta)
+    theta = information.theta
     if information.free:
-        free = jnp.array(information.free)
-        theta = theta.at[free].set(jnp.asarray(fitted.theta)[free])
+        free = np.isin(np.arange(theta.shape[0]), information.free)
+        theta = namespace(weights).where(free, fitted.theta, theta)
     root = information.outside_root()
     if root is not None:
-        theta = theta + root @ jax.random.normal(key, root.shape[1:], theta.dtype)
+        theta = theta + root @ noise.normals(seed, root.shape[1]).astype(theta.dtype)
     return _calibrate(replace(information, theta=theta), weights, fitted.rows, fitted.multiplier)
 
 
 def _calibrate(
     information: Information, weights: Array, rows: Array, multiplier: Array | None
 ) -> Calibration:
-    counts = weights * (rows / weights.sum())
-    moments, data, theta = information.moments, information.data, jnp.asarray(information.theta)
+    xp, counts = namespace(weights, information.theta), weights * (rows / weights.sum())
+    moments, data, theta = information.moments, information.data, xp.asarray(information.theta)
     if information.adjusted:
-        moments, data = partial(_with_pseudo_row, moments), (data, counts)
-        counts = jnp.append(counts, jnp.ones_like(counts[0]))
+        moments, data = AdjustedMoments(moments), (data, counts)
+        counts = xp.append(counts, xp.ones_like(counts[0]))
 
-    shift, searched = jnp.zeros_like(theta[:0]), jnp.int32(Status.OK)
+    shift, searched = xp.zeros_like(theta[:0]), xp.int32(Status.OK)
     if information.profiled:
-        theta, shift, multiplier, searched, _ = profile_theta(
+        theta, shift, multiplier, searched, _ = solve_profile(
             moments, data, theta, counts, information.directions(), information.penalised
         )
-    solution = el_weights(moments(data, theta), counts, start=multiplier)
+    solution = solve_el(moments(data, theta), counts, multiplier)
     status = first_failure((searched != 0, searched), (solution.status != 0, solution.status))
 
     calibrated = solution.weights
@@ -128,24 +128,11 @@ def _calibrate(
         theta=theta,
         multiplier=solution.multiplier,
         shift=shift,
-        statistic=solution.statistic + jnp.sum(shift[: information.penalised] ** 2),
+        statistic=solution.statistic + xp.sum(shift[: information.penalised] ** 2),
         rows=rows,
         status=status,
         out_of_reach=status == Status.INFEASIBLE,
     )
-
-
-def _with_pseudo_row(moments: Callable, data: tuple[Any, Array], theta: Array) -> Array:
-    """Chen, Variyath and Abraham's extra point, which puts 0 inside the convex hull."""
-    columns, counts = data
-    g, rows = moments(columns, theta), counts.sum()
-    return jnp.vstack([g, -jnp.maximum(1, jnp.log(rows) / 2) * (counts @ g) / rows])
-
-
-def regression_moments(data: tuple[Array, Array, Array], theta: Array) -> Array:
-    """The normal equations of least squares. The instruments span the design's columns."""
-    instruments, design, y = data
-    return instruments * (y - design @ theta)[:, None]
 
 
 def regression_information(
@@ -155,10 +142,10 @@ def regression_information(
 
     `cov` is their covariance, positive definite; None takes them as exact.
     """
-    information = Information(regression_moments, (Z, Z, y), coef)
+    information = Information(RegressionMoments(), (Z, Z, y), coef)
     if cov is None:
         return information
-    root = jnp.linalg.cholesky(cov)
+    root = namespace(cov).linalg.cholesky(cov)
     if includes_sample:
         return replace(information, shared_root=root)
     return replace(information, independent_root=root)

@@ -1,35 +1,34 @@
 """Bootstrap draws on many rows: all draws share the few rows that the fit could cross.
 
 The other rows keep their side of the fit, so a draw's loss is linear in them: one matrix product
-gives their pull for a whole batch of draws, and another checks that none was crossed.
+gives their offset for a whole batch of draws, and another checks that none was crossed.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxqr.core.data import Data, Fit, Start
-from jaxqr.core.numerics.loops import redo_unless
+from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.numerics.rows import padded_size
-from jaxqr.estimation.information import kish_rows
-from jaxqr.estimation.problem import Estimate, Problem, Values
+from jaxqr.core.pilot import RATE_EXPONENT
+from jaxqr.core.weighted import effective_size
+from jaxqr.estimation.problem import Estimate, Problem
 
 _FEWEST_ROWS = 8192
 # In standard errors of a fitted value. A draw that moves further is solved again on all rows.
-_REACH = 5.0
+_FURTHEST_MOVE = 5.0
 
 Solver = Callable[[Data, Array, Start], tuple[Fit, Array]]
 
 
 class Nearby(NamedTuple):
-    rows: Values  # (K, m)
-    sides: Values  # (K, n): 1 above the fit, −1 below it, 0 for `rows` and for padding
+    rows: Array  # (K, m)
+    sides: Array  # (K, n): 1 above the fit, −1 below it, 0 for `rows` and for padding
 
 
-def _margin(bandwidth: Values, n: int) -> Values:
+def _margin(bandwidth: Array, n: int) -> Array:
     """Beyond this, a row's smoothed score differs from its sign's by less than 1/n."""
     return bandwidth * float(np.log(n) + 1)
 
@@ -43,7 +42,12 @@ def find_nearby(problem: Problem, fit: Estimate) -> Nearby | None:
     sizes = np.sqrt(np.einsum("ij,ij->j", X, X))
     precision = np.linalg.pinv(X.T @ X / np.outer(sizes, sizes)) * n / np.outer(sizes, sizes)
     spread = np.sqrt(1 + np.abs(np.einsum("ij,ij->i", X @ precision, X)))
-    crossable = 2 * _REACH * np.sqrt(taus * (1 - taus) / kish_rows(fit.weights)) * (spread @ live)
+    crossable = (
+        2
+        * _FURTHEST_MOVE
+        * np.sqrt(taus * (1 - taus) / effective_size(fit.weights))
+        * (spread @ live)
+    )
 
     intercepts, slopes = problem.split(fit.coefficients)
     residuals = problem.y - slopes @ X.T - intercepts[:, None]
@@ -63,18 +67,18 @@ def solve_nearby(
 ) -> tuple[Fit, Array]:
     """`solve` at one level of a staged problem, on the nearby rows where that is enough."""
     (X, y, taus, weights, _), (rows, sides) = data, nearby
-    share = weights[rows].sum()
-    scores = weights * jnp.where(sides == 0, 0, (sides < 0) - taus[0])
-    pull = jnp.append(scores @ jnp.ones_like(y), scores @ X) / share
-    near = Data(X[rows], y[rows], taus, weights[rows] / share, pull)
+    xp, share = namespace(weights), weights[rows].sum()
+    scores = weights * xp.where(sides == 0, 0, (sides < 0) - taus[0])
+    offset = xp.append(scores @ xp.ones_like(y), scores @ X) / share
+    near = Data(X[rows], y[rows], taus, weights[rows] / share, offset)
     # The solvers take their first bandwidth from the number of rows that they see.
-    scale = start.scale * (rows.size / y.size) ** 0.4
+    scale = start.scale * (rows.size / y.size) ** RATE_EXPONENT
     fit, unique = solve(near, bandwidth, start._replace(scale=scale))
 
     clearance = sides * (y - X @ fit.slopes - fit.intercepts[0]) - _margin(bandwidth, y.size)
-    enough = (fit.status == 0) & jnp.all((clearance > 0) | (sides == 0))
+    enough = (fit.status == 0) & xp.all((clearance > 0) | (sides == 0))
     # Weights that are NaN belong to a draw that has already failed.
-    settled = enough | jnp.isnan(share)
-    return redo_unless(
+    settled = enough | xp.isnan(share)
+    return xp.redo_unless(
         settled, (fit, unique), lambda _, args: solve(*args), (data, bandwidth, start)
     )

@@ -1,17 +1,14 @@
 """What is to be estimated, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-import jax
-
+from jaxqr.core.numerics import Array, namespace, pytree
 from jaxqr.estimation.information import Calibration, Information
-
-# NumPy arrays on the host, JAX arrays under a transform.
-Values = Any
+from jaxqr.estimation.options import Smoothing
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Problem:
     """One regression. Rows of zero weight count for nothing, so they serve as padding.
@@ -20,23 +17,23 @@ class Problem:
     for a composite fit, `[b_1, β_1, b_2, β_2, …]` for separate levels.
     """
 
-    X: Values  # (n, p), without an intercept column
-    y: Values  # (n,)
-    taus: Values  # (K,), increasing
-    weights: Values  # (n,) base weights, on any scale
-    bandwidth: Values = 0.0  # read only where `smoothing` is "given"
-    clusters: Values | None = None  # (n,) integer codes 0 … G − 1
+    X: Array  # (n, p), without an intercept column
+    y: Array  # (n,)
+    taus: Array  # (K,), increasing
+    weights: Array  # (n,) base weights, on any scale
+    bandwidth: Array = 0.0  # read only where `smoothing` is "given"
+    clusters: Array | None = None  # (n,) integer codes 0 … G − 1
     information: Information | None = None
     composite: bool = field(default=False, metadata={"static": True})
     intercept: bool = field(default=True, metadata={"static": True})
-    smoothing: Literal["exact", "auto", "given"] = field(default="exact", metadata={"static": True})
+    smoothing: Smoothing = field(default="exact", metadata={"static": True})
     kernel: str = field(default="logistic", metadata={"static": True})
     # A promise that X's columns lie around 0, which spares the solvers a copy of X.
     centred: bool = field(default=False, metadata={"static": True})
 
-    def split(self, coefficients: Values) -> tuple[Values, Values]:
+    def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Intercepts (…, K) and slopes (…, K, p) of flat coefficients (…, size)."""
-        xp = coefficients.__array_namespace__()
+        xp = namespace(coefficients)
         lead, levels, p = coefficients.shape[:-1], self.taus.shape[0], self.X.shape[1]
         if self.composite:
             slopes = xp.broadcast_to(coefficients[..., None, levels:], (*lead, levels, p))
@@ -46,9 +43,9 @@ class Problem:
             return table[..., 0], table[..., 1:]
         return xp.zeros_like(table[..., 0]), table
 
-    def join(self, intercepts: Values, slopes: Values) -> Values:
+    def join(self, intercepts: Array, slopes: Array) -> Array:
         """The inverse of `split`."""
-        xp = slopes.__array_namespace__()
+        xp = namespace(slopes)
         if self.composite:
             return xp.concat([intercepts, slopes[..., 0, :]], axis=-1)
         table = xp.concat([intercepts[..., None], slopes], axis=-1) if self.intercept else slopes
@@ -56,16 +53,18 @@ class Problem:
 
 
 class Estimate(NamedTuple):
-    coefficients: Values  # flat; NaN unless `status` is OK
-    weights: Values  # (n,) the weights that were fitted with, summing to 1
-    bandwidth: Values  # 0 for an exact fit
-    scale: Values  # a robust scale of the residuals
-    unique: Values  # (K,) False where an exact optimum may be one of many
-    status: Values
+    coefficients: Array  # flat; NaN unless `status` is OK
+    weights: Array  # (n,) the weights that were fitted with, summing to 1
+    bandwidth: Array  # 0 for an exact fit
+    scale: Array  # a robust scale of the residuals
+    unique: Array  # (K,) False where an exact optimum may be one of many
+    status: Array
     calibration: Calibration | None
+    # (K,) the intercepts that the smoothed composite loss chose, less the exact ones reported
+    smoothing_shifts: Array = 0.0
 
 
 class Draws(NamedTuple):
-    coefficients: Values  # (draws, size); NaN where `status` is not OK
-    status: Values  # (draws,)
-    out_of_reach: Values  # (draws,) True where the resample had no empirical likelihood weights
+    coefficients: Array  # (draws, size); NaN where `status` is not OK
+    status: Array  # (draws,)
+    out_of_reach: Array  # (draws,) True where the resample had no empirical likelihood weights

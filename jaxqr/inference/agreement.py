@@ -1,45 +1,68 @@
 """The test of whether the sample agrees with the auxiliary information."""
 
-import jax.numpy as jnp
-from jax import Array
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.inference.sandwich.clusters import Clusters
 
-from jaxqr.core.numerics.arrays import full_precision
-from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd
-from jaxqr.estimation.information import Calibration
-from jaxqr.estimation.problem import Problem
-from jaxqr.inference.sandwich import covariance_of_mean, moment_slopes
+# A sample that is the whole outside sample then loses its degrees of freedom despite rounding.
+_MARGIN = 1e-9
+_BARTLETT_SHARE = 2
 
 
-@full_precision
-def agreement_test(problem: Problem, calibration: Calibration) -> tuple[Array, Array]:
-    """A χ² statistic and its degrees of freedom.
+def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array]:
+    """A likelihood ratio, the factor by which it exceeds a χ² in this sample, and its degrees.
 
-    The likelihood ratio behaves like ḡ'(S/n + D U D')⁻¹ḡ, which takes the rows to be equally
-    weighted, independent and no part of any outside sample. It is rescaled by the ratio of the form
-    with ḡ's real covariance to that one. The ratio is 1 where those assumptions hold.
+    The ratio behaves like ḡ'(S/n + D U D')⁻¹ḡ, which takes the rows to be equally weighted,
+    independent and no part of any outside sample. It is rescaled by the ratio of the form with ḡ's
+    real covariance to that one. That is 1 where those assumptions hold.
     """
-    information = problem.information
-    assert information is not None
-    shares, theta = problem.weights / problem.weights.sum(), calibration.theta
-    g = information.moments(information.data, theta)
-    spread = gram(g, shares)
-    assumed, real = spread / calibration.rows, covariance_of_mean(g, shares, problem.clusters)
+    information, calibration = problem.information, fit.calibration
+    assert information is not None and calibration is not None  # noqa: PT018
+    xp, shares = namespace(calibration.weights), problem.weights / problem.weights.sum()
+    g = information.moments(information.data, calibration.theta)
+    spread = xp.gram(g, shares)
+    assumed, real = spread / calibration.rows, _covariance_of_mean(g, shares, problem.clusters)
     if information.shared_rows is not None:
-        # The margin makes a sample that is the whole outside sample lose its degrees of freedom.
-        overlap = (1 + 1e-9) / information.shared_rows
-        real -= spread * jnp.maximum(overlap[:, None], overlap[None, :])
+        overlap = (1 + _MARGIN) / information.shared_rows
+        real = real - spread * xp.maximum(overlap[:, None], overlap[None, :])
 
-    slopes = moment_slopes(information, theta, shares, information.directions())
+    slopes = spread[:, :0]
+    if information.profiled:
+        slopes = information.slopes(calibration.theta, shares) @ information.directions()
     outside, unknown = slopes[:, : information.penalised], slopes[:, information.penalised :]
     miss = shares @ g - outside @ calibration.shift[: information.penalised]
 
-    def form(covariance: Array) -> tuple[Array, Array]:
-        precision, _ = invert_psd(covariance + outside @ outside.T)
-        weighted = unknown.T @ precision
-        left = miss - unknown @ solve_psd(weighted @ unknown, weighted @ miss)
-        return left @ precision @ left, jnp.sum(jnp.diag(precision) > 0) - unknown.shape[1]
+    def precision(covariance: Array) -> tuple[Array, Array]:
+        """Of the directions that no unknown parameter can absorb, and their number."""
+        whole = xp.invert_psd(covariance + outside @ outside.T)[0]
+        weighted = unknown.T @ whole
+        left = whole - weighted.T @ xp.solve_psd(weighted @ unknown, weighted)
+        return left, (whole.diagonal() > 0).sum() - unknown.shape[1]
 
-    (wald, df), (assumed_wald, _) = form(real), form(assumed)
+    (tested, df), (assumed_tested, _) = precision(real), precision(assumed)
+    wald, assumed_wald = miss @ tested @ miss, miss @ assumed_tested @ miss
     testable = (df > 0) & (assumed_wald > 0)
-    statistic = jnp.maximum(calibration.statistic, 0) * wald / assumed_wald
-    return jnp.where(testable, statistic, 0), jnp.maximum(df, 0)
+    statistic = xp.maximum(calibration.statistic, 0) * wald / assumed_wald
+    factor = _bartlett_factor(g, calibration.weights, assumed_tested, calibration.rows, df)
+    return xp.where(testable, statistic, 0), xp.where(testable, factor, 1), xp.maximum(df, 0)
+
+
+def _covariance_of_mean(g: Array, shares: Array, codes: Array | None) -> Array:
+    xp = namespace(g)
+    if codes is None:
+        return xp.gram(g, shares**2)
+    clusters = Clusters(codes, xp.group_count(codes))
+    totals, count = clusters.totals(shares[:, None] * g), (clusters.totals(shares) > 0).sum()
+    return totals.T @ totals * count / (count - 1)
+
+
+def _bartlett_factor(g: Array, weights: Array, tested: Array, rows: Array, df: Array) -> Array:
+    """1 + c · kurtosis / (n · df), after DiCiccio, Hall and Romano (1991).
+
+    Their c is a half, with the population's kurtosis. The samples that the test wrongly rejects are
+    those that lack a heavy tail's rare rows, and so understate it. The fitted weights restore part
+    of that tail, and a larger c makes up for the rest.
+    """
+    xp = namespace(g)
+    lengths = xp.einsum("ij,ij->i", g @ tested, g) / rows
+    return 1 + _BARTLETT_SHARE * (weights @ lengths**2) / (rows * df)

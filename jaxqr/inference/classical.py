@@ -13,18 +13,31 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from jaxqr.core.weighted import level_covariance
 from jaxqr.estimation.problem import Problem
-from jaxqr.inference.residuals import EPS, lines, on_the_line, residuals, resolution, rounding
-from jaxqr.runtime import driver
+from jaxqr.inference.residuals import (
+    EPS,
+    lines,
+    on_the_line,
+    residuals,
+    resolution,
+    rounding,
+    zero_tolerance,
+)
+from jaxqr.inference.steps import hall_sheather, normal_density
+from jaxqr.runtime.driver import Solution, solve_staged
 from jaxqr.runtime.triangular import triangular_factor
 
+_FAR = 40  # deviations, past which the normal density underflows
 
-def classical_covariance(problem: Problem, coefficients: np.ndarray, method: str) -> np.ndarray:
+
+def classical_covariance(solution: Solution, method: str) -> np.ndarray:
     """The joint covariance. A level's rows and columns are NaN if its density has no estimate."""
-    taus, fitted = problem.taus, lines(problem, coefficients)
+    problem = solution.problem
+    taus, fitted = problem.taus, lines(problem, solution.estimate.coefficients)
     if method == "nid":
         steps = np.array([_step_inside(tau, len(problem.y)) for tau in taus])
-        below, above = _refit(problem, taus - steps), _refit(problem, taus + steps)
+        below, above = _refit(solution, taus - steps), _refit(solution, taus + steps)
         densities = (
             _from_spacing(problem, *level) for level in zip(steps, below, above, strict=True)
         )
@@ -41,15 +54,7 @@ def classical_covariance(problem: Problem, coefficients: np.ndarray, method: str
             root = _root(problem, meat, np.where(density > 0, density, typical))
         blocks.append(root)
     roots = np.hstack(blocks)
-    bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
-    return (roots.T @ roots) * np.kron(bridge, np.ones_like(meat))
-
-
-def hall_sheather(tau: float, rows: int) -> float:
-    """Hall and Sheather's (1988) step in τ for a difference quotient of quantiles."""
-    z = ndtri(tau)
-    shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
-    return float((ndtri(0.975) ** 2 * shape / rows) ** (1 / 3))
+    return (roots.T @ roots) * np.kron(level_covariance(taus), np.ones_like(meat))
 
 
 def _step_inside(tau: float, rows: int) -> float:
@@ -59,11 +64,9 @@ def _step_inside(tau: float, rows: int) -> float:
     return step
 
 
-def _refit(problem: Problem, taus: np.ndarray) -> list[tuple[float, np.ndarray]]:
-    # As many levels as in the fit itself, so that its compiled program serves again.
-    order = np.argsort(taus)
-    fitted = lines(problem, driver.solve(replace(problem, taus=taus[order])).coefficients)
-    return [fitted[k] for k in np.argsort(order)]
+def _refit(solution: Solution, taus: np.ndarray) -> list[tuple[float, np.ndarray]]:
+    staged = replace(solution.staged, taus=taus)
+    return lines(staged, solution.coordinates.to_user(staged, solve_staged(staged).coefficients))
 
 
 def _from_spacing(problem: Problem, step: float, below: tuple, above: tuple) -> np.ndarray:
@@ -79,7 +82,9 @@ def _from_kernel(problem: Problem, tau: float, line: tuple) -> np.ndarray:
     u = np.where(on_the_line(problem, *line), 0, problem.weights * residuals(problem, *line))
     step, (lower, upper) = _step_inside(tau, len(u)), np.quantile(u, [0.25, 0.75])
     width = (ndtri(tau + step) - ndtri(tau - step)) * min(u.std(ddof=1), (upper - lower) / 1.34)
-    return _normal_density(u / width) / width if width > 0 else np.zeros_like(u)
+    return (
+        normal_density(np.clip(u / width, -_FAR, _FAR)) / width if width > 0 else np.zeros_like(u)
+    )
 
 
 def _from_order_statistics(problem: Problem, tau: float, line: tuple) -> np.ndarray:
@@ -89,7 +94,9 @@ def _from_order_statistics(problem: Problem, tau: float, line: tuple) -> np.ndar
     count = 1 + max(parameters + 1, int(np.ceil(rows * hall_sheather(tau, rows))))
     if zeros + count > rows:
         return np.zeros_like(u)
-    nearest = np.sort(u[np.argsort(np.abs(u), kind="stable")[zeros : zeros + count]])
+    # Of two residuals whose sizes differ only by rounding, the negative one counts as the nearer.
+    handicap = (u > 0) * zero_tolerance(problem, u, *line) * problem.weights
+    nearest = np.sort(u[np.argsort(np.abs(u) + handicap, kind="stable")[zeros : zeros + count]])
     slope = median_line_slope(nearest)
     flat = slope * count <= 1e-6 * np.abs(nearest).max()
     return np.full(rows, 0 if flat else 1 / (slope * (rows - parameters)))
@@ -130,7 +137,3 @@ def _root(problem: Problem, meat: np.ndarray, density: np.ndarray) -> np.ndarray
         return np.full_like(meat, np.nan)
     half = np.linalg.inv(relative)
     return half @ half.T @ inverse.T
-
-
-def _normal_density(z: np.ndarray) -> np.ndarray:
-    return np.exp(-0.5 * np.minimum(np.abs(z), 40) ** 2) / np.sqrt(2 * np.pi)

@@ -12,38 +12,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxqr.core.data import as_data
-from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.estimator import estimate
-from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime.driver import Solution
 from jaxqr.runtime.programs import run_compiled
-from jaxqr.runtime.staging import stage
 
 
-def row_influence(problem: Problem, fit: Estimate, which: slice) -> np.ndarray:
+def row_influence(solution: Solution, which: slice) -> np.ndarray:
     """∂ coefficients[which] / ∂ log w_i, a row for each i."""
-    return _derivatives(problem, fit, which, in_theta=False)[: len(problem.y)]
+    return _derivatives(solution, which, in_theta=False)[: len(solution.problem.y)]
 
 
-def outside_sensitivity(problem: Problem, fit: Estimate, which: slice) -> np.ndarray:
+def outside_sensitivity(solution: Solution, which: slice) -> np.ndarray:
     """∂ coefficients[which] / ∂ θ_j, a row for each of the values given in the information."""
-    return _derivatives(problem, fit, which, in_theta=True)
+    return _derivatives(solution, which, in_theta=True)
 
 
-def _derivatives(problem: Problem, fit: Estimate, which: slice, in_theta: bool) -> np.ndarray:
-    staged, coordinates = stage(problem)
-    linear_part = coordinates._replace(level=0.0).to_user(problem, np.eye(len(fit.coefficients)))
-    with jax.enable_x64(True):
-        bandwidth = fit.bandwidth
-        if problem.smoothing == "exact":
-            data = as_data(staged.X, staged.y, staged.taus, staged.weights)
-            bandwidth = bandwidth_rule(fit.scale, data)
-            staged = replace(staged, kernel="logistic")
-        staged = replace(staged, smoothing="given", bandwidth=np.float64(bandwidth))
-    derivatives = np.array(
-        run_compiled(_pull_back, staged, linear_part.T[which], in_theta=in_theta)
-    ).T
+def _derivatives(solution: Solution, which: slice, in_theta: bool) -> np.ndarray:
+    staged, fit = solution.staged, solution.estimate
+    combinations = solution.coordinates.jacobian(staged, len(fit.coefficients))[which]
+    if staged.smoothing == "exact":
+        staged = replace(staged, smoothing="auto", kernel="logistic")
+    else:
+        staged = replace(staged, smoothing="given", bandwidth=np.float64(fit.bandwidth))
+    derivatives = np.array(run_compiled(_pull_back, staged, combinations, in_theta=in_theta)).T
     if not np.isfinite(derivatives).all():
         raise JaxqrError(
             "the estimate has no derivative here, since too few rows lie near the fit; "

@@ -1,25 +1,16 @@
-"""Intervals and covariances from bootstrap draws, and the default kind of standard error."""
+"""Intervals and covariances from bootstrap draws."""
 
 from typing import Any
 
+from jaxqr.core.numerics import namespace
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.problem import Problem
 
 KINDS = ("percentile", "basic", "normal")
 
 
-def default_se(problem: Problem) -> str:
-    """The method behind a fit's standard errors unless the user names one.
-
-    docs/coverage.md has the measurements behind the choice.
-    """
-    plain = problem.information is None and problem.clusters is None
-    return "nid" if plain and not problem.composite else "sandwich"
-
-
 def bootstrap_covariance(draws: Any) -> Any:
     """The covariance of the rows of `draws` that are not NaN; NaN with fewer than two."""
-    xp = draws.__array_namespace__()
+    xp = namespace(draws)
     solved = xp.all(xp.isfinite(draws), axis=1, keepdims=True)
     count = xp.sum(solved).astype(draws.dtype)
     mean = xp.sum(xp.where(solved, draws, 0), axis=0, keepdims=True) / xp.maximum(count, 1)
@@ -28,10 +19,10 @@ def bootstrap_covariance(draws: Any) -> Any:
 
 
 def bootstrap_interval(
-    draws: Any, estimate: Any, alpha: float, kind: str = "percentile"
+    draws: Any, estimate: Any, alpha: Any, kind: str = "percentile"
 ) -> tuple[Any, Any]:
     """The ends of a 1 − alpha interval for each column of `draws`, whose NaN rows are left out."""
-    xp = draws.__array_namespace__()
+    xp = namespace(draws)
     if kind not in KINDS:
         raise JaxqrError(f"unknown kind of interval {kind!r}; use one of {', '.join(KINDS)}")
     if kind == "normal":
@@ -43,18 +34,18 @@ def bootstrap_interval(
     return (low, high) if kind == "percentile" else (2 * estimate - high, 2 * estimate - low)
 
 
-def _tails(draws: Any, tail: float) -> tuple[Any, Any]:
+def _tails(draws: Any, tail: Any) -> tuple[Any, Any]:
     """The order statistics at (M + 1)·tail from each end, interpolated.
 
     On average they cut off exactly `tail` of the draws' law. The usual sample quantile cuts off
     more: its 95% interval from 200 draws is a 94% one.
     """
-    xp = draws.__array_namespace__()
+    xp = namespace(draws)
     ordered = xp.sort(draws, axis=0)  # NaN sorts last
     count = xp.sum(xp.isfinite(draws), axis=0, keepdims=True)
     last = xp.maximum(count - 1, 0)
 
-    def at(probability: float) -> Any:
+    def at(probability: Any) -> Any:
         position = xp.clip((count + 1).astype(draws.dtype) * probability - 1, 0, last)
         below = xp.floor(position).astype(last.dtype)
         low = xp.take_along_axis(ordered, below, axis=0)

@@ -11,6 +11,7 @@ from jaxqr.core.kernels import get_kernel
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.problem import Problem
+from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.models import arguments
 from jaxqr.models.inputs.sample import from_arrays, from_formula
 from jaxqr.models.results.fit import Fit
@@ -43,8 +44,8 @@ def rq(
         weights: Row weights on any scale, as a column's name or an array.
         aux: Auxiliary information, such as `KnownMeans`, or a list of several kinds.
         bandwidth: 0 for the exact fit; "auto", or a number in the units of y, to smooth the loss.
-        se: "nid", "ker", "iid", "sandwich" or "boot". The default is "nid" unless there is `aux`
-            or `cluster`.
+            "auto" fits exactly where y is heavily tied.
+        se: "sandwich", the default, or "boot"; or R's "nid", "ker" or "iid".
         cluster: Labels of groups of dependent rows, as a column's name or an array.
         seed: The seed of `se="boot"`.
         draws: The number of draws of `se="boot"`.
@@ -129,10 +130,13 @@ def _fit(
             "remove the '- 1' or '0 +' from the formula"
         )
 
+    if smoothing == "auto" and too_tied_to_smooth(sample.y, sample.X.shape[1]):
+        smoothing = "exact"
+
     base_weights = np.ones(len(sample.y)) if sample.rows.weights is None else sample.rows.weights
     resolved = None
     if aux is not None:
-        from jaxqr.models.auxiliary import resolve
+        from jaxqr.models.auxiliary.resolution import resolve
 
         resolved = resolve(aux, frame, base_weights, sample.rows.clusters, adjusted)
     problem = Problem(
@@ -150,7 +154,8 @@ def _fit(
     )
     settings = choose_method(settings, problem)
 
-    estimate = driver.solve(problem)
+    solution = driver.solve(problem, sample.borrowed)
+    estimate, sample.X, sample.borrowed = solution.estimate, solution.problem.X, False
     if resolved is not None and estimate.calibration is not None and estimate.calibration.status:
         from jaxqr.models.results.diagnostics import infeasible_error
 
@@ -158,4 +163,4 @@ def _fit(
     if estimate.status != Status.OK:
         raise JaxqrError(f"the fit failed: {Status(int(estimate.status)).remedy}")
     theta_names = [] if resolved is None else list(resolved.theta_names)
-    return Fit(sample, problem, estimate, settings, several, theta_names)
+    return Fit(sample, solution, settings, several, theta_names)

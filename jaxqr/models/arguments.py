@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.options import Smoothing, even_levels, smoothing_of
 from jaxqr.runtime.limits import MAX_LEVELS
 
 
@@ -32,7 +33,7 @@ def composite_levels(levels: Any) -> np.ndarray:
         return quantile_levels(levels, "levels, unless it is a whole count,")
     count = whole_number(levels, "levels", least=1)
     _check_level_count(count)
-    return np.arange(1, count + 1) / (count + 1)
+    return np.array(even_levels(count))
 
 
 def _check_level_count(count: int) -> None:
@@ -40,11 +41,11 @@ def _check_level_count(count: int) -> None:
         raise JaxqrError(f"{count:,} levels are past the limit of {MAX_LEVELS:,}; use fewer")
 
 
-def smoothing(bandwidth: Any) -> tuple[Literal["exact", "auto", "given"], float]:
+def smoothing(bandwidth: Any) -> tuple[Smoothing, float]:
     if isinstance(bandwidth, str) and bandwidth == "auto":
         return "auto", 0.0
     if _is_number(bandwidth) and 0 <= bandwidth < np.inf:
-        return "given" if bandwidth else "exact", float(bandwidth)
+        return smoothing_of(bandwidth), float(bandwidth)
     raise JaxqrError(
         f"bandwidth must be 0 (exact), 'auto' or a positive number in the units of y, "
         f"not {bandwidth!r}"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxqr.core.quantile import quantile_of_sorted
+from jaxqr.core.sample_quantiles import quantile_of_sorted
 from jaxqr.errors import JaxqrError
 
 

@@ -1,30 +1,103 @@
-"""Functions of one problem, compiled with as much care as the problem's size repays."""
+"""Choosing how to run: on NumPy, until the time spent on a shape shows that compiling would pay.
 
-from collections.abc import Callable
+That is the rule for renting skis. It never takes more than about twice as long as the better way
+would have, however long the caller goes on.
+"""
+
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
-import jax
+import numpy as np
 
-from jaxqr.estimation.problem import Problem
-from jaxqr.runtime.batching import compiler_options
+from jaxqr.core.numerics.rows import padded_size
+from jaxqr.errors import JaxqrError
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.runtime import forks
+from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.staging import padded, padded_fit
 
-_LIGHT_WORK = 8192
+SETTING = "JAXQR_COMPILE"
+_WAYS = ("auto", "always", "never")
+FIT_COMPILE_SECONDS = 3.0
+# On a CPU, NumPy is as fast as XLA once a fit has this many cells, and Ctrl-C can stop it.
+_LARGE_CELLS = 2**18
+_SECONDS_PER_CELL = 1e-8  # on NumPy
+_LIGHT_CELLS = 8192
+_MOST_SHAPES = 1000
+
+_seconds_spent: OrderedDict[Any, float] = OrderedDict()
+
+
+def run(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> Any:
+    """`function(problem, *arrays, **static)` on a staged problem, as NumPy.
+
+    A result by row may have gained rows of padding. So does an `Estimate` among the `arrays`.
+    """
+    shape, cells = shape_of(problem, function, *static.items()), cells_of(problem)
+    suits_cpu, expected = cells < _LARGE_CELLS, cells * _SECONDS_PER_CELL
+    if compiling_pays(shape, expected, FIT_COMPILE_SECONDS, suits_cpu):
+        return run_compiled(function, problem, *arrays, **static)
+    with on_numpy(problem, shape):
+        return function(problem, *arrays, **static)
 
 
 def run_compiled(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> Any:
-    """`function(problem, *arrays, **static)` in float64, as NumPy. It cannot be traced itself."""
-    program = _program(function, _is_light(problem), tuple(static))
-    with jax.enable_x64(True):
-        return jax.device_get(program(problem, *arrays, **static))
+    from jaxqr.runtime import compiled
+
+    problem, size = padded(problem), padded_size(len(problem.y))
+    arrays = tuple(padded_fit(a, size) if isinstance(a, Estimate) else a for a in arrays)
+    light = cells_of(problem) * (1 if problem.composite else len(problem.taus)) <= _LIGHT_CELLS
+    return compiled.call(function, (problem, *arrays), tuple(static.items()), light=light)
 
 
-def _is_light(problem: Problem) -> bool:
-    """Whether one fit is so quick that only the time to compile it matters."""
+def cells_of(problem: Problem) -> int:
     n, p = problem.X.shape
-    return n * len(problem.taus) * (1 if problem.composite else p + 1) <= _LIGHT_WORK
+    return n * (p + (len(problem.taus) if problem.composite else 1))
+
+
+def shape_of(problem: Problem, *purpose: Any) -> tuple:
+    """Equal for the work that one compiled program would serve."""
+    (n, p), aid = problem.X.shape, problem.information
+    sizes = padded_size(n), p, len(problem.taus), problem.clusters is None
+    method = problem.composite, problem.intercept, problem.smoothing, problem.kernel
+    return purpose, sizes, method, aid and (aid.moments, aid.free, aid.penalised, aid.adjusted)
+
+
+def compiling_pays(shape: tuple, expected: float, cost: float, suits_cpu: bool) -> bool:
+    """Whether a shape's time on NumPy, with the `expected` seconds to come, exceeds the `cost`."""
+    way = os.environ.get(SETTING) or "auto"
+    if way not in _WAYS:
+        raise JaxqrError(f"{SETTING} is {way!r}; set it to one of {', '.join(_WAYS)}")
+    if way == "never" or not forks.may_compile():
+        return False
+    dear = _seconds_spent.get(shape, 0) + expected > cost
+    return way == "always" or (dear and (suits_cpu or _has_accelerator()))
+
+
+@contextmanager
+def on_numpy(problem: Problem, shape: tuple) -> Iterator[None]:
+    started = time.perf_counter()
+    with np.errstate(all="ignore"), one_blas_thread(problem.X):
+        yield
+    _seconds_spent[shape] = _seconds_spent.pop(shape, 0) + time.perf_counter() - started
+    if len(_seconds_spent) > _MOST_SHAPES:
+        _seconds_spent.popitem(last=False)
+
+
+def _has_accelerator() -> bool:
+    if not _has_plugins():
+        return False
+    from jaxqr.runtime import compiled
+
+    return not compiled.on_cpu()
 
 
 @cache
-def _program(function: Callable, light: bool, static: tuple[str, ...]) -> Any:
-    return jax.jit(function, static_argnames=static, compiler_options=compiler_options(light))
+def _has_plugins() -> bool:
+    return any(find_spec(name) for name in ("jax_plugins", "libtpu"))

@@ -1,34 +1,42 @@
-"""A problem as the compiled solvers want it: well conditioned, and padded to one of a few sizes."""
+"""A problem as the solvers want it: our own copy, well conditioned, and in one of a few sizes."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxqr.core.numerics.rows import padded_size, spread_rows
-from jaxqr.estimation.problem import Problem, Values
-from jaxqr.runtime.batching import cores
+from jaxqr.core.numerics import eager
+from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, padded_size, spread_rows
+from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.runtime.blas import one_blas_thread
 
-_BLOCK_BYTES = 2**23
+_SAMPLED_ROWS, _SAMPLED_PER_COLUMN = 1024, 10
 _WORST_CONDITION = 100
+# Blowing up a direction that is only rounding would hide it from the solvers' test of rank.
+_ROUNDING = 1e-13
+# Columns whose means are all within this share of their deviations need no centring.
+_NEARLY_CENTRED = 0.25
+_ALIGNMENT, _ALIGNED_BYTES = 64, 2**16
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """On a CPU, JAX uses a buffer that starts on a 64-byte boundary without copying it."""
     size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    if size < _ALIGNED_BYTES:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def pad_rows(values: Values, size: int, fill: float | None = None) -> np.ndarray:
-    """Extend to `size` rows with `fill`, or else with copies of the first row."""
-    values = np.asarray(values)
-    if len(values) == size:
+def pad_rows(values: Any, size: int, fill: float | None = None) -> Any:
+    """Extend each array in a nest to `size` rows with `fill`, or else with its first row."""
+    if isinstance(values, dict):
+        return {name: pad_rows(part, size, fill) for name, part in values.items()}
+    if isinstance(values, tuple):
+        return tuple(pad_rows(part, size, fill) for part in values)
+    if values is None or len(values) == size:
         return values
     result = _aligned_empty((size, *values.shape[1:]), values.dtype)
     result[: len(values)] = values
@@ -38,20 +46,24 @@ def pad_rows(values: Values, size: int, fill: float | None = None) -> np.ndarray
 
 def padded(problem: Problem) -> Problem:
     """With rows of zero weight added, up to `padded_size`."""
-    size = padded_size(len(problem.y))
-    information = problem.information
-    if information is not None:
-        data = jax.tree.map(lambda leaf: pad_rows(leaf, size), information.data)
-        information = replace(information, data=data)
+    size, information = padded_size(len(problem.y)), problem.information
     return replace(
         problem,
         X=pad_rows(problem.X, size),
         y=pad_rows(problem.y, size),
         weights=pad_rows(problem.weights, size, 0),
-        clusters=None if problem.clusters is None else pad_rows(problem.clusters, size),
-        bandwidth=np.float64(problem.bandwidth),
-        information=information,
+        clusters=pad_rows(problem.clusters, size),
+        information=information and replace(information, data=pad_rows(information.data, size)),
     )
+
+
+def padded_fit(fit: Estimate, size: int) -> Estimate:
+    """With weights for exactly `size` rows: rows of zero weight are added or cut."""
+    if len(fit.weights) == size:
+        return fit
+    weights = pad_rows(fit.weights[:size], size, 0)
+    calibration = fit.calibration and fit.calibration._replace(weights=weights)
+    return fit._replace(weights=weights, calibration=calibration)
 
 
 class Coordinates(NamedTuple):
@@ -60,6 +72,10 @@ class Coordinates(NamedTuple):
     centre: np.ndarray
     rotation: np.ndarray | None
     level: float
+
+    @property
+    def keep_X(self) -> bool:
+        return self.rotation is None and not self.centre.any()
 
     def to_user(self, problem: Problem, coefficients: np.ndarray) -> np.ndarray:
         intercepts, slopes = problem.split(coefficients)
@@ -73,47 +89,68 @@ class Coordinates(NamedTuple):
             slopes = np.linalg.solve(self.rotation, slopes.T).T
         return problem.join(intercepts, slopes)
 
+    def jacobian(self, problem: Problem, size: int) -> np.ndarray:
+        """The user's coefficients by the solvers', for one level or for all of them."""
+        width = problem.X.shape[1] + problem.intercept
+        part = (
+            problem if problem.composite else replace(problem, taus=problem.taus[: size // width])
+        )
+        return self._replace(level=0.0).to_user(part, np.eye(size)).T
+
 
 def _coordinates(problem: Problem) -> Coordinates:
     """Centre; and decorrelate where normal equations would lose more than four digits."""
-    n, p = problem.X.shape
-    rows = spread_rows(n, max(1024, 10 * p))
-    X, y, weights = problem.X[rows], problem.y[rows], problem.weights[rows]
+    (n, p), X, y, weights = problem.X.shape, problem.X, problem.y, problem.weights
+    if n > (size := max(_SAMPLED_ROWS, _SAMPLED_PER_COLUMN * p)):
+        rows = spread_rows(n, size)
+        X, y, weights = X[rows], y[rows], weights[rows]
     shares = weights / weights.sum()
     centre = shares @ X if problem.intercept else np.zeros(p)
-    level = float(np.median(y)) if problem.intercept else 0.0
+    level = float(np.partition(y, len(y) // 2)[len(y) // 2]) if problem.intercept else 0.0
     X = (X - centre) * np.sqrt(shares)[:, None]
     sizes = np.sqrt(np.einsum("ij,ij->j", X, X))
-    if p < 2 or not np.all((sizes > 0) & np.isfinite(sizes)):
+    if (np.abs(centre) < _NEARLY_CENTRED * sizes).all():
+        centre = np.zeros(p)
+    if p < 2 or not ((sizes > 0) & np.isfinite(sizes)).all():
         return Coordinates(centre, None, level)
     X /= sizes
     if np.linalg.eigvalsh(X.T @ X)[0] > _WORST_CONDITION**-2:
         return Coordinates(centre, None, level)
     _, spreads, axes = np.linalg.svd(X, full_matrices=False)
-    # Blowing up a direction that is only rounding would hide it from the solvers' test of rank.
-    if len(spreads) < p or spreads[-1] < 1e-13:
+    if len(spreads) < p or spreads[-1] < _ROUNDING:
         return Coordinates(centre, None, level)
     return Coordinates(centre, axes.T / spreads / sizes[:, None], level)
 
 
-def stage(problem: Problem) -> tuple[Problem, Coordinates]:
-    """The problem in the solvers' coordinates, padded, with one copy of X."""
-    n, p = problem.X.shape
-    X = _aligned_empty((padded_size(n), p), np.dtype(float))
-    X[n:] = 0
-    block = max(1, _BLOCK_BYTES // (8 * max(p, 1)))
+def copied(X: np.ndarray, rows: int, coordinates: Coordinates | None = None) -> np.ndarray:
+    """A copy in the given coordinates, with zeros added up to `rows`, made on all cores."""
+    result = _aligned_empty((rows, X.shape[1]), np.dtype(float))
+    result[len(X) :], filled = 0, result[: len(X)]
 
-    def convert(first: int) -> None:
-        rows = slice(first, min(first + block, n))
-        np.subtract(problem.X[rows], coordinates.centre, out=X[rows])
-        if coordinates.rotation is not None:
-            X[rows] = X[rows] @ coordinates.rotation
-
-    with one_blas_thread(X):
-        coordinates = _coordinates(problem)
-        if n <= block:
-            convert(0)
+    def in_block(block: slice) -> tuple[tuple, tuple]:
+        if coordinates is None or coordinates.keep_X:
+            filled[block] = X[block]
+        elif coordinates.rotation is None:
+            np.subtract(X[block], coordinates.centre, out=filled[block])
         else:
-            with ThreadPoolExecutor(cores()) as pool:
-                list(pool.map(convert, range(0, n, block)))
-    return padded(replace(problem, X=X, y=problem.y - coordinates.level, centred=True)), coordinates
+            filled[block] = (X[block] - coordinates.centre) @ coordinates.rotation
+        return (), ()
+
+    eager.in_blocks(in_block, *X.shape)
+    return result
+
+
+def stage(problem: Problem) -> tuple[Problem, Coordinates]:
+    """The problem in the solvers' coordinates.
+
+    Where the solvers take subsamples it is padded too, so that they take the same ones whether or
+    not they are compiled.
+    """
+    n = len(problem.y)
+    size = n if n <= ALL_ROWS_COUNT else padded_size(n)
+    with one_blas_thread(problem.X):
+        coordinates = _coordinates(problem)
+        X = copied(problem.X, size, coordinates)
+    y, bandwidth = problem.y - coordinates.level, np.float64(problem.bandwidth)
+    staged = replace(problem, X=X, y=y, bandwidth=bandwidth, centred=True)
+    return staged if size == n else padded(staged), coordinates

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from jaxqr import tomlfile
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.options import Scheme, Smoothing, even_levels, smoothing_of
 from jaxqr.study import limits
 from jaxqr.study.laws import Law
 from jaxqr.tomlfile import Table
@@ -36,7 +37,7 @@ Rows = Annotated[int, Field(ge=2)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
-class Design(Table):
+class Population(Table):
     """y = intercept + x'slopes + error, with x normal and centred."""
 
     intercept: float = 0.0
@@ -89,9 +90,9 @@ class Outside(Table):
     hold_fixed: bool = False
 
 
-class Bootstrap(Table):
+class Resampling(Table):
     draws: int = Field(default=200, ge=2, le=limits.DRAWS)
-    scheme: Literal["pairs", "exponential"] = "pairs"
+    scheme: Scheme = "pairs"
 
 
 class Estimator(Table):
@@ -121,14 +122,13 @@ class Estimator(Table):
     def taus(self) -> np.ndarray:
         """The levels of a single estimator."""
         if self.method == "cqr":
-            return np.arange(1, self.K[0] + 1) / (self.K[0] + 1)
+            return np.array(even_levels(self.K[0]))
         return np.array(self.tau)
 
     @property
-    def smoothing(self) -> Literal["exact", "auto", "given"]:
-        if self.bandwidth == "auto" or (self.bandwidth is None and self.method == "cqr"):
-            return "auto"
-        return "given" if self.bandwidth else "exact"
+    def smoothing(self) -> Smoothing:
+        default = "auto" if self.method == "cqr" else 0
+        return smoothing_of(default if self.bandwidth is None else self.bandwidth)
 
     @property
     def bootstrapped(self) -> bool:
@@ -148,9 +148,9 @@ class Config(Table):
     replicates: int = Field(ge=1, le=limits.REPLICATES)
     confidence: Share = 0.95
     baseline: str | None = None
-    design: Design
+    design: Population
     outside: Outside | None = None
-    bootstrap: Bootstrap = Bootstrap()
+    bootstrap: Resampling = Resampling()
     estimators: list[Estimator] = Field(min_length=1, max_length=limits.ESTIMATORS)
 
     @property

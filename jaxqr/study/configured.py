@@ -17,7 +17,7 @@ from jaxqr.study.runner import Program, Study, run_study
 
 # Raise this in a release that changes what a replicate computes (its random numbers, the default
 # bandwidth). Older folders then still open, but are not extended with replicates of another kind.
-REVISION = 1
+REVISION = 2
 
 # Cells share a program, padded to its largest, unless that is over four times their size.
 MOST_PADDING = 4

@@ -13,9 +13,11 @@ import numpy as np
 from jax import Array
 
 from jaxqr import tomlfile
+from jaxqr.core.status import Status, first_failure
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.study import limits, summary
-from jaxqr.study.config import Bootstrap, Estimator
+from jaxqr.study.config import Estimator, Resampling
 from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.replicate import apply
 from jaxqr.study.results import Results
@@ -99,7 +101,7 @@ def regression(
     """
     values = {"method": method, "intervals": [interval] if interval else [], **options}
     estimator = tomlfile.validate(values, Estimator, "regression")
-    bootstrap = tomlfile.validate({"draws": draws, "scheme": scheme}, Bootstrap, "regression")
+    bootstrap = tomlfile.validate({"draws": draws, "scheme": scheme}, Resampling, "regression")
     if estimator.aided or len(estimator.K) > 1 or len(estimator.tau) > 1:
         raise JaxqrError("regression takes one K or tau and no 'aided'; write a function for more")
     if not 0 < confidence < 1:
@@ -112,7 +114,12 @@ def regression(
             raise JaxqrError("regression needs a design that returns (X, y), of n × p and n values")
         X, y = (jnp.asarray(part, float) for part in data)
         X = X.reshape(len(y), -1)
-        return apply([estimator], bootstrap, confidence, key, X, y, jnp.ones_like(y))[0]
+        found = apply([estimator], bootstrap, confidence, key, X, y, jnp.ones_like(y))[0]
+        if estimator.smoothing != "auto":
+            return found
+        # `cqr` would fit exactly here, which a traced program could only by compiling both solvers.
+        tied = too_tied_to_smooth(y, X.shape[1])
+        return found._replace(status=first_failure((tied, Status.TIED), (True, found.status)))
 
     vars(fit)["confidence"] = confidence
     return fit

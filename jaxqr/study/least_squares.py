@@ -3,14 +3,13 @@
 It gives a study its outside estimate, and the yardstick for the other estimators.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd
+from jaxqr.core.numerics.traced import gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
-from jaxqr.estimation.bootstrap import draw_weights
-from jaxqr.estimation.information import Calibration, calibrate, calibrate_draw
+from jaxqr.estimation.bootstrap import resample
+from jaxqr.estimation.information import calibrate
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 
 
@@ -34,23 +33,16 @@ def solve(X: Array, y: Array, weights: Array) -> tuple[Array, Array]:
 def estimate(problem: Problem) -> Estimate:
     information = problem.information
     calibration = None if information is None else calibrate(information, problem.weights)
-    coef, status = _fit(problem, problem.weights, calibration)
     weights = problem.weights if calibration is None else calibration.weights
+    coef, status = _fit(problem, weights, 0 if calibration is None else calibration.status)
     return Estimate(coef, weights / weights.sum(), 0.0, jnp.nan, True, status, calibration)
 
 
-def bootstrap_draws(
-    problem: Problem, fit: Estimate, key: Array, indices: Array, scheme: str
+def bootstrap_draw(
+    problem: Problem, fit: Estimate, seed: Array, index: Array, scheme: str
 ) -> Draws:
-    def draw(index: Array) -> Draws:
-        rows_key, outside_key = jax.random.split(jax.random.fold_in(key, index))
-        weights = draw_weights(problem, jax.random.bits(rows_key, (), jnp.uint64), scheme)
-        if problem.information is None or fit.calibration is None:
-            return Draws(*_fit(problem, weights, None), False)
-        calibration = calibrate_draw(problem.information, weights, fit.calibration, outside_key)
-        return Draws(*_fit(problem, weights, calibration), calibration.out_of_reach)
-
-    return jax.vmap(draw)(indices)
+    weights, calibrated, out_of_reach = resample(problem, fit, seed, index, scheme)
+    return Draws(*_fit(problem, weights, calibrated), out_of_reach)
 
 
 def sandwich_covariance(problem: Problem, fit: Estimate) -> Array:
@@ -63,9 +55,8 @@ def sandwich_covariance(problem: Problem, fit: Estimate) -> Array:
     return own @ solve_psd(own + outside, outside) if information.profiled else outside
 
 
-def _fit(problem: Problem, weights: Array, calibration: Calibration | None) -> tuple[Array, Array]:
-    calibrated = 0 if calibration is None else calibration.status
-    coef, _ = solve(problem.X, problem.y, weights if calibration is None else calibration.weights)
+def _fit(problem: Problem, weights: Array, calibrated: Array | int) -> tuple[Array, Array]:
+    coef, _ = solve(problem.X, problem.y, weights)
     finite = jnp.isfinite(problem.X).all() & jnp.isfinite(problem.y).all()
     return coef, first_failure(
         (calibrated != 0, calibrated),

@@ -1,9 +1,9 @@
 """How large a study may be. Anything larger is refused before its memory is taken."""
 
-import os
 from numbers import Integral
 
 from jaxqr.errors import JaxqrError
+from jaxqr.machine import memory
 
 REPLICATES = 1_000_000
 DRAWS = 100_000
@@ -23,9 +23,7 @@ def check(what: str, size: int, limit: int) -> None:
 
 def check_host_memory(replicate_bytes: int, devices: int) -> None:
     """Each host device holds a replicate of its own. Half the memory is left for temporaries."""
-    if not hasattr(os, "sysconf"):  # Windows
-        return
-    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    limit = memory() / 2
     if replicate_bytes * devices > limit:
         raise JaxqrError(
             f"{devices} host devices would each hold {replicate_bytes / 2**30:.1f} GiB, past the "

@@ -6,7 +6,6 @@ many cells. Rows past them have zero weight.
 
 from collections.abc import Callable
 from functools import partial
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import jax
@@ -15,14 +14,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr.core.status import Status
-from jaxqr.estimation.bootstrap import bootstrap_draws
+from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate_each
 from jaxqr.estimation.information import Information, regression_information
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.inference.intervals import bootstrap_interval
-from jaxqr.inference.sandwich import sandwich_covariance
+from jaxqr.inference.sandwich.assembly import sandwich
+from jaxqr.inference.student import critical_value
 from jaxqr.study import least_squares
-from jaxqr.study.config import Bootstrap, Config, Design, Estimator
+from jaxqr.study.config import Config, Estimator, Population, Resampling
 from jaxqr.study.outcomes import Outcome
 
 # The draws of one replicate are made in blocks of about this many bytes.
@@ -74,7 +74,7 @@ def draw_sample(
     return X, y, weights, information
 
 
-def draw_rows(design: Design, law: Any, rows: int, key: Array) -> tuple[Array, Array]:
+def draw_rows(design: Population, law: Any, rows: int, key: Array) -> tuple[Array, Array]:
     """X and y from one random call. A 64-bit word makes two columns of X, or the error."""
     p = len(design.slopes)
     words = jax.random.bits(key, (rows, (p + 1) // 2 + 1), jnp.uint64)
@@ -94,7 +94,7 @@ def draw_rows(design: Design, law: Any, rows: int, key: Array) -> tuple[Array, A
 
 def apply(
     estimators: list[Estimator],
-    bootstrap: Bootstrap,
+    bootstrap: Resampling,
     confidence: float,
     key: Array,
     X: Array,
@@ -140,7 +140,7 @@ def _outcome(
     estimator: Estimator,
     problem: Problem,
     fit: Estimate,
-    bootstrap: Bootstrap,
+    bootstrap: Resampling,
     confidence: float,
     key: Array,
 ) -> Outcome:
@@ -149,9 +149,10 @@ def _outcome(
     outcome = Outcome(slopes, status=fit.status)
 
     if estimator.bootstrapped:
-        resample = least_squares.bootstrap_draws if ols else bootstrap_draws
+        draw = least_squares.bootstrap_draw if ols else partial(bootstrap_draw, slopes_only=True)
+        high, low = jax.random.key_data(key).astype(jnp.uint64)[:2]
         draws = _in_blocks(
-            partial(resample, problem, fit, key, scheme=bootstrap.scheme),
+            jax.vmap(partial(draw, problem, fit, high << 32 | low, scheme=bootstrap.scheme)),
             bootstrap.draws,
             _draw_bytes(estimator, *problem.X.shape),
         )
@@ -164,16 +165,24 @@ def _outcome(
     def interval(kind: str) -> tuple[Array, Array]:
         if kind != "sandwich":
             return bootstrap_interval(draws.coefficients[:, -p:], slopes, 1 - confidence, kind)
-        covariance = (least_squares.sandwich_covariance if ols else sandwich_covariance)(
-            problem, fit
-        )
-        reach = NormalDist().inv_cdf(0.5 + confidence / 2) * jnp.sqrt(jnp.diag(covariance)[-p:])
+        covariance, df = _sandwich(problem, fit, ols)
+        reach = critical_value(df[-p:], 1 - confidence) * jnp.sqrt(jnp.diag(covariance)[-p:])
         return slopes - reach, slopes + reach
 
     if not estimator.intervals:
         return outcome
     low, high = map(jnp.stack, zip(*map(interval, estimator.intervals), strict=True))
     return outcome._replace(low=low, high=high)
+
+
+def _sandwich(problem: Problem, fit: Estimate, ols: bool) -> tuple[Array, Array]:
+    """The covariance and the degrees of freedom, as `conf_int` has them."""
+    rows, parameters = (problem.weights > 0).sum(), problem.X.shape[1] + 1
+    spare = jnp.full(fit.coefficients.shape, jnp.maximum(rows - parameters, 1), float)
+    if ols:
+        return least_squares.sandwich_covariance(problem, fit), spare
+    found = sandwich(problem, fit)
+    return found.covariance, jnp.minimum(found.df, spare)
 
 
 def footprint(config: Config, shape: Shape) -> tuple[int, int]:

@@ -3,8 +3,9 @@
 import platform
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from tqdm import tqdm
 from jaxqr import __version__
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.runtime.batching import batch_size, sharded_map
+from jaxqr.runtime import compiled, forks
+from jaxqr.runtime.devices import ShardedMap, batch_size
 from jaxqr.study import cluster, limits
 from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.results import Results
@@ -56,6 +58,7 @@ def run_study(
     if chunk is not None:
         limits.check_whole("chunk", chunk, 1)
     started, known = time.perf_counter(), Progress(study.layout, replicates)
+    forks.start_jax()
     with jax.enable_x64(True):
         _check_agreement(study, replicates, chunk)
         folder = cluster.on_first(partial(_resume, study, out, known))
@@ -127,22 +130,21 @@ def _chunks(study: Study, program: Program, done: np.ndarray, most: int | None) 
         return
     size, batch = cluster.from_first(np.array(_sizes(program, done[cells].size, most))).tolist()
     shared = root_keys(study.settings["seed"], program.cells), program.values
-    run = (
-        _compiled(program.replicate, batch) if program.traced else partial(_loop, program.replicate)
-    )
+    one = _OneReplicate(program.replicate)
+    run = ShardedMap(one, shared, batch) if program.traced else partial(_loop, one, shared)
     made_by = _machine()
     for start in range(0, len(missing), size):
         indices = missing[start : start + size]
         # A short last chunk repeats its indices, since another length would compile again.
         length = size if program.traced else len(indices) + -len(indices) % jax.process_count()
-        outcomes = cluster.shared_out(partial(run, shared), np.resize(indices, length))
+        outcomes = cluster.shared_out(run, np.resize(indices, length))
         outcomes = _checked(Outcome(*(array[: len(indices)] for array in outcomes)))
         yield Chunk(cells[indices % len(cells)], indices // len(cells), outcomes, made_by)
 
 
 def _sizes(program: Program, total: int, most: int | None) -> tuple[int, int]:
     """How many replicates make a chunk, and how many of them a device computes side by side."""
-    devices = jax.device_count() if program.traced else jax.process_count()
+    devices = jax.process_count() * (len(compiled.devices()) if program.traced else 1)
     batch = (program.batch or batch_size(program.memory)) if program.traced else 1
     if most is None:
         most = devices * batch * min(max(CHUNK_BYTES // (batch * program.work), 1), CHUNK_BATCHES)
@@ -157,19 +159,18 @@ def _evenly(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
-def _one(replicate: Callable, shared: Any, index: Any) -> Outcome:
-    number, place = divmod(index, len(shared[0]))
-    root, values = jax.tree.map(lambda by_cell: by_cell[place], shared)
-    return _stacked(replicate(values, *keys_of(root, number)))
+@dataclass(frozen=True)
+class _OneReplicate:
+    replicate: Callable
+
+    def __call__(self, shared: Any, index: Any) -> Outcome:
+        number, place = divmod(index, len(shared[0]))
+        root, values = jax.tree.map(lambda by_cell: by_cell[place], shared)
+        return _stacked(self.replicate(values, *keys_of(root, number)))
 
 
-@lru_cache(maxsize=8)
-def _compiled(replicate: Callable, batch: int) -> Callable[[Any, np.ndarray], Outcome]:
-    return sharded_map(partial(_one, replicate), batch)
-
-
-def _loop(replicate: Callable, shared: Any, indices: np.ndarray) -> Outcome:
-    outcomes = [_one(replicate, shared, index) for index in indices]
+def _loop(one: _OneReplicate, shared: Any, indices: np.ndarray) -> Outcome:
+    outcomes = [one(shared, index) for index in indices]
     return jax.tree.map(lambda *parts: np.stack(parts), *outcomes)
 
 
@@ -205,7 +206,7 @@ def _machine() -> dict[str, Any]:
             "python": platform.python_version(),
         },
         "system": f"{platform.system()} {platform.machine()}",
-        "device": jax.local_devices()[0].device_kind,
+        "device": compiled.devices()[0].device_kind,
         "devices": jax.device_count(),
         "processes": jax.process_count(),
     }

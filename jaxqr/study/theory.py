@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from jaxqr.study.config import Design, Estimator
+from jaxqr.study.config import Estimator, Population
 from jaxqr.study.laws import Law
 
 
-def population_slopes(design: Design, law: Law, estimator: Estimator) -> np.ndarray:
+def population_slopes(design: Population, law: Law, estimator: Estimator) -> np.ndarray:
     """The slopes of the exact fit to the whole population.
 
     They are the design's own, unless the spread of the errors changes with z = x1 / sd(x1) and the

@@ -21,7 +21,7 @@ def numbers(table):
 
 
 def test_csv_has_r_numbers_for_unsorted_and_repeated_levels(fit, engel):
-    table = fit(engel, "--tau", 0.9, "--tau", 0.1, "--tau", 0.9).table
+    table = fit(engel, "--tau", 0.9, "--tau", 0.1, "--tau", 0.9, "--se", "nid").table
     assert {"term", "tau", "conf_low", "conf_high", "p_value"} <= set(table)
     assert table["tau"].tolist() == [0.1, 0.1, 0.9, 0.9]
     for tau, part in table.groupby("tau"):
@@ -58,7 +58,7 @@ def test_json_of_a_composite_fit_with_its_bootstrap(fit, engel):
 
 
 def test_a_dot_leaves_out_the_weights(fit, engel):
-    table = fit(engel.assign(w=2), "--weights", "w", formula="foodexp ~ .").table
+    table = fit(engel.assign(w=2), "--weights", "w", "--se", "nid", formula="foodexp ~ .").table
     np.testing.assert_allclose(numbers(table), R[0.5], rtol=2e-4)
 
 
@@ -122,7 +122,8 @@ def test_data_that_cannot_be_fitted_are_named(fit, engel, change, arguments, mes
 
 @pytest.mark.parametrize(("y", "x", "offset"), [(1e-9, 1e9, 0), (1e9, 1e-9, 0), (1, 1, 1e9)])
 def test_units_and_offsets_change_only_the_units(fit, engel, y, x, offset):
-    table = fit(engel.assign(foodexp=y * engel.foodexp + offset, income=x * engel.income)).table
+    moved = engel.assign(foodexp=y * engel.foodexp + offset, income=x * engel.income)
+    table = fit(moved, "--se", "nid").table
     found = (numbers(table) - np.array([offset, 0, 0, 0])) / [y, y / x, y, y / x]
     np.testing.assert_allclose(found, R[0.5], rtol=2e-4)
 

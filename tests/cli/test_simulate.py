@@ -1,4 +1,4 @@
-"""The command, and a quick version of experiments/resume.py in real processes."""
+"""The command, and a quick version of experiments/validity/resume.py in real processes."""
 
 import json
 import os

@@ -11,7 +11,7 @@ from compiling import jit_light
 
 from jaxqr.core import el_weights, fit_exact, fit_smoothed
 from jaxqr.core.numerics.implicit import implicit_root
-from jaxqr.core.numerics.loops import iterate
+from jaxqr.core.numerics.lanes import iterate
 
 pytestmark = pytest.mark.usefixtures("x64")
 

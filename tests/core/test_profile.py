@@ -8,7 +8,7 @@ import pytest
 from compiling import jit_light
 from numpy.testing import assert_allclose
 
-from jaxqr.core.profile import profile_theta
+from jaxqr.core import profile_theta
 from jaxqr.core.status import Status
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from quantile_reference import CASES, PROBS
 
-from jaxqr.core.quantile import quantile
+from jaxqr.core import quantile
 
 pytestmark = pytest.mark.usefixtures("x64")
 

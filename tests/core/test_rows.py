@@ -3,13 +3,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxqr.core.numerics.rows import compress, spread_rows
+from jaxqr.core.numerics.rows import spread_rows
+from jaxqr.core.numerics.selection import rows_where
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.01, 0.1, 0.9, 1]))
-def test_compress_finds_what_numpy_finds(seed, share):
+def test_rows_where_finds_what_numpy_finds(seed, share):
     mask = np.random.default_rng(seed).random(1001) < share
-    rows, filled = jax.device_get(jax.jit(compress, static_argnums=1)(mask, 120))
+    rows, filled = jax.device_get(jax.jit(rows_where, static_argnums=1)(mask, 120))
     np.testing.assert_array_equal(rows[filled], np.flatnonzero(mask)[:120])
 
 

@@ -17,7 +17,7 @@ DESIGN = np.hstack([np.repeat(np.eye(2), 150, axis=0), np.vstack([X, X])])
 
 @pytest.fixture
 def race(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "experiments")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "experiments" / "speed")
     return lambda name: import_module(f"race.{name}")
 
 

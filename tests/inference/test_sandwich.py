@@ -11,10 +11,10 @@ from scipy import stats
 
 from jaxqr.estimation.information import Information, calibrate
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.inference.sandwich import sandwich_covariance
+from jaxqr.inference.sandwich.assembly import sandwich
 
 pytestmark = pytest.mark.usefixtures("x64")
-N = 40_000
+N = 160_000
 X, NOISE, FIRST, SECOND = np.random.default_rng(0).normal(size=(4, N))
 LEVELS = np.arange(1, 20) / 20
 
@@ -30,8 +30,10 @@ def covariance_at(problem, coefficients):
         weights=weights,
         bandwidth=problem.bandwidth,
         calibration=calibration,
+        scale=jnp.quantile(jnp.abs(problem.y), 0.8),
+        smoothing_shifts=0.0,
     )
-    return sandwich_covariance(problem, fit)
+    return sandwich(problem, fit).covariance
 
 
 def linear(data, theta):

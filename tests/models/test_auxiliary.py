@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, Moments, rq
-from jaxqr.core.el import el_weights
+from jaxqr.core import el_weights
 from jaxqr.estimation.problem import Problem
-from jaxqr.models.auxiliary import columns_of, resolve
+from jaxqr.models.auxiliary.resolution import columns_of, resolve
 from jaxqr.models.results.diagnostics import infeasible_error
 
 pytestmark = pytest.mark.usefixtures("x64")

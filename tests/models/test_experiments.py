@@ -1,4 +1,4 @@
-"""Quick runs of experiments/fuzz.py and experiments/engel.py."""
+"""Quick runs of experiments/validity/fuzz.py and experiments/examples/engel.py."""
 
 import runpy
 from pathlib import Path
@@ -10,7 +10,7 @@ import pytest
 import jaxqr
 
 FOLDER = Path(__file__).parents[2] / "experiments"
-FUZZ = runpy.run_path(str(FOLDER / "fuzz.py"))
+FUZZ = runpy.run_path(str(FOLDER / "validity/fuzz.py"))
 
 
 def test_random_problems_of_one_shape():
@@ -36,7 +36,7 @@ def test_the_fuzzer_notices_a_fit_that_is_slightly_off(bandwidth):
 
 def test_engels_table_and_figures(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["engel.py", "--out", str(tmp_path)])
-    runpy.run_path(str(FOLDER / "engel.py"), run_name="__main__")
+    runpy.run_path(str(FOLDER / "examples/engel.py"), run_name="__main__")
     plt.close("all")
     assert "0.686299" in capsys.readouterr().out
     assert len(list(tmp_path.glob("*.png"))) == 5

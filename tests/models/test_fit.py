@@ -41,7 +41,7 @@ def test_one_level_gives_series(median):
     assert median.conf_int().shape == median.cov_params().shape == (2, 2)
     assert_allclose(median.resid + median.predict(), jaxqr.datasets.engel()["foodexp"])
     assert_allclose(median.weights, np.full(235, 1 / 235))
-    assert (median.nobs, median.df_resid, median.se, median.bandwidth) == (235, 233, "nid", 0)
+    assert (median.nobs, median.df_resid, median.se, median.bandwidth) == (235, 233, "sandwich", 0)
     assert median.theta is None
     assert median.aux_test is None
     assert not jax.config.jax_enable_x64
@@ -55,7 +55,7 @@ def test_several_levels_give_frames(several):
     assert tidy.loc[(0.8, "b"), "estimate"] == several.params.loc["b", 0.8]
     assert_allclose(tidy["std_error"] ** 2, np.diag(several.cov_params()))
     pd.testing.assert_frame_equal(tidy[["conf_low", "conf_high"]], several.conf_int(0.1))
-    expected = stats.t.interval(0.9, several.df_resid, tidy["estimate"], tidy["std_error"])
+    expected = stats.t.interval(0.9, several.df.unstack(), tidy["estimate"], tidy["std_error"])
     assert_allclose(several.conf_int(0.1).T, expected)
 
 
@@ -108,7 +108,7 @@ def test_a_fit_survives_pickling():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"se": "robust"}, "se must be one of 'nid'"),
+        ({"se": "robust"}, "se must be one of 'sandwich'"),
         ({"se": "nid", "cluster": "street"}, "would ignore the clusters"),
         ({"se": "iid", "aux": jaxqr.KnownMeans({"w": 1})}, "would ignore the auxiliary"),
         ({"bandwidth": -1}, "bandwidth must be"),
@@ -138,7 +138,9 @@ def test_bad_options_are_named(options, message):
 def test_one_restriction_is_the_t_test(several):
     test = several.wald_test("b = -1", tau=0.5)
     t = (several.params.loc["b", 0.5] + 1) / several.bse.loc["b", 0.5]
-    assert_allclose(test, [t**2, 1, 224, 2 * stats.t.sf(abs(t), 224)])
+    df = several.df.loc["b", 0.5]
+    assert_allclose(test, [t**2, 1, df, 2 * stats.t.sf(abs(t), df)])
+    assert rq(se="nid").wald_test("b = -1", tau=0.5).df_denom == 224
 
 
 def test_text_names_and_matrices_state_the_same_hypothesis(several, composite):
@@ -266,7 +268,7 @@ def test_the_distribution_function_inverts_the_quantiles(several, median):
 
 def test_the_summary_names_its_method_and_numbers(median):
     summary = median.summary()
-    for text in ("foodexp ~ income", "nid (Hendricks", "pseudo-R2 = 0.6206", "0.560181", "exact"):
+    for text in ("foodexp ~ income", "sandwich (robust", "pseudo-R2 = 0.6206", "0.560181", "exact"):
         assert text in summary
         assert text in summary._repr_html_()
     assert repr(summary) == str(summary)

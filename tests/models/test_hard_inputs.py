@@ -349,7 +349,8 @@ def test_a_level_of_one_row_leaves_the_default_errors_standing():
     # That row's own noise is all the coefficient has, so its error is about the residuals' spread.
     assert 0.5 < fit.bse.loc["town[T.rare]", 0.5] / fit.resid[0.5].std() < 2
     assert_allclose(fit.bse.loc["a"], rq("y ~ a", data[1:]).bse.loc["a"], rtol=0.1)
-    assert any("rows inform town[T.rare]" in note for note in fit.notes)
+    assert fit.df.loc["town[T.rare]", 0.5] < fit.df.loc["a", 0.5] / 5
+    assert any("rows inform town[T.rare]" in note for note in rq("y ~ town", data, se="ker").notes)
 
 
 @pytest.mark.parametrize("term", ["town", "C(town, contr.sum)"])

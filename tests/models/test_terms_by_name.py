@@ -101,7 +101,7 @@ def test_a_table_holds_each_fits_numbers():
     assert_allclose(errors, [*fits[0].bse.loc["a"], fits[1].bse["a"]], 1e-3)
     assert frame.loc["b"].tolist()[:2] == ["", ""]
     assert frame.loc["Rows"].tolist() == ["227", "227", "220"]
-    assert frame.loc["Standard errors"].tolist() == ["nid", "nid", "sandwich"]
+    assert frame.loc["Standard errors"].tolist() == ["sandwich"] * 3
     assert list(jaxqr.table(fits, terms=["b", "a"]).to_frame().index[:4]) == ["b", "", "a", ""]
 
 

@@ -76,8 +76,7 @@ def test_results_too_large_to_keep_are_refused(tmp_path):
 
 def test_replicates_too_large_for_this_machine_are_refused(tmp_path, monkeypatch):
     large = config.read(edited(tmp_path, ("N = 5000", "N = 16000000")))
-    one_gib = {"SC_PAGE_SIZE": 2**12, "SC_PHYS_PAGES": 2**18}
-    monkeypatch.setattr("os.sysconf", one_gib.get, raising=False)
+    monkeypatch.setattr("jaxqr.study.limits.memory", lambda: 2**30)
     monkeypatch.setattr("jax.default_backend", lambda: "cpu")
     with pytest.raises(JaxqrError, match=r"past the limit of 0\.5 GiB"):
         plan(large)

@@ -8,7 +8,7 @@ from scipy import stats
 
 from jaxqr import study
 from jaxqr.study import least_squares
-from jaxqr.study.config import Design
+from jaxqr.study.config import Population
 from jaxqr.study.replicate import draw_rows
 
 OWN = """
@@ -119,7 +119,9 @@ def test_efficiency_stands_beside_its_theory(own):
 @pytest.mark.usefixtures("x64")
 def test_rows_follow_the_design_and_least_squares_is_numpys():
     covariance = [[4, 1, 0], [1, 1, 0.5], [0, 0.5, 2]]
-    design = Design(intercept=5, slopes=[1, 2, 3], covariance=covariance, errors=["laplace"], n=9)
+    design = Population(
+        intercept=5, slopes=[1, 2, 3], covariance=covariance, errors=["laplace"], n=9
+    )
     weights = (np.arange(40_000) < 39_000).astype(float)
 
     @jax.jit

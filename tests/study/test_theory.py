@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize
 
 from jaxqr.study import theory
-from jaxqr.study.config import Design, Estimator
+from jaxqr.study.config import Estimator, Population
 from jaxqr.study.laws import Law
 
 OLS, MEDIAN, CQR = (Estimator(method=method) for method in ("ols", "rq", "cqr"))
@@ -44,7 +44,7 @@ def test_least_squares_has_no_precision_without_a_variance():
     ],
 )
 def test_population_slopes_are_those_of_a_very_large_sample(law, estimator):
-    design = Design(slopes=[1, 2], covariance=[[4, 1], [1, 1]], errors=[law], n=100)
+    design = Population(slopes=[1, 2], covariance=[[4, 1], [1, 1]], errors=[law], n=100)
     generator, n = np.random.default_rng(0), 100_000
     X = generator.multivariate_normal([0, 0], design.covariance, n)
     errors = law.scale * np.exp(law.spread * X[:, 0] / 2) * law.draw(*generator.random((2, n)))

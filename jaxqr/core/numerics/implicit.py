@@ -5,7 +5,8 @@ JAX transposes it for reverse mode; and it evaluates x through itself, so it can
 again. No solver's iterations are ever differentiated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
@@ -13,9 +14,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxqr.core.numerics.arrays import full_precision
-
 Root = TypeVar("Root")
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Trace with true float32 products: a GPU's default keeps only ten bits."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 def implicit_root(
@@ -42,7 +48,7 @@ def implicit_root(
         return void_unless(ok, root)
 
     @attach.defjvp
-    @full_precision
+    @full_precision()
     def differentiate(primals: Any, tangents: Any) -> tuple[Root, Root]:
         _, args, ok = primals
         root = attach(*primals)

@@ -14,11 +14,14 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from jaxqr.core.data import as_floats
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.losses import composite_loss
-from jaxqr.core.numerics.arrays import as_floats, choose, full_precision, weighted_quantiles
+from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.implicit import void_unless
+from jaxqr.core.numerics.traced import choose, full_precision, over_rows
 from jaxqr.core.status import Status, first_failure
+from jaxqr.core.weighted import level_covariance, weighted_quantiles
 from jaxqr.errors import JaxqrError
 
 _PROBES = 8
@@ -65,7 +68,7 @@ class _State(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("predict", "optimizer", "penalty", "kernel"))
-@full_precision
+@full_precision()
 def fit_model(
     predict: Callable[[Any, Any], Array],
     params: Any,
@@ -93,7 +96,7 @@ def fit_model(
     """
     import optax
 
-    (y,) = as_floats(y)
+    (y,) = as_floats(traced, y)
     params = jax.tree.map(lambda leaf: jnp.asarray(leaf, y.dtype), params)
     taus, bandwidth = jnp.atleast_1d(jnp.asarray(taus, y.dtype)), jnp.asarray(bandwidth, y.dtype)
     weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, y.dtype)
@@ -189,7 +192,7 @@ def _sampling_error(objective: _Objective, params: Any) -> Array:
     convergence depends on neither y's units nor the parameters'.
     """
     taus, weights = objective.taus, objective.weights
-    variance = (jnp.minimum(taus[:, None], taus[None, :]) - jnp.outer(taus, taus)).mean()
+    variance = level_covariance(taus).mean()
     probes = jax.random.normal(jax.random.key(0), (_PROBES, len(weights)), weights.dtype)
     pull_back = jax.vjp(objective.residuals, params)[1]
     gradients = jax.vmap(lambda probe: ravel_pytree(pull_back(weights * probe))[0])(probes)
@@ -204,9 +207,9 @@ def _best_intercepts(objective: _Objective, residuals: Array, start: Array) -> A
     def step(carry: Any) -> Any:
         b, low, high, _, steps = carry
         u = (b[:, None] - residuals[None, :]) / h
-        excess = kernel.cdf(u) @ weights - objective.taus
+        excess = over_rows(kernel.cdf(u), weights) - objective.taus
         low, high = choose(excess < 0, (b, high), (low, b))
-        newton = b - h * excess / (kernel.density(u) @ weights)
+        newton = b - h * excess / over_rows(kernel.density(u), weights)
         inside = (low <= newton) & (newton <= high)
         moved = jnp.where(inside, newton, jnp.where(jnp.abs(excess) < eps, b, (low + high) / 2))
         # After a Newton step this short, what is left is rounding.

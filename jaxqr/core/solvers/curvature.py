@@ -2,13 +2,19 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
 from jaxqr.core.data import Data
-from jaxqr.core.numerics.linalg import gram, invert_psd, solve_psd, total
-from jaxqr.core.numerics.loops import redo_unless
-from jaxqr.core.numerics.rows import compress, scramble
+from jaxqr.core.kernels import cdf_and_density
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.rows import scramble
+from jaxqr.core.tolerances import tolerances
+
+# A sampled Hessian takes a sixteenth of the rows, within these bounds, if that saves five sixths.
+_SAMPLED_SHARE, _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_PER_COLUMN = 16, 4096, 16_384, 60
+_LEAST_SAVING = 6
+# The share of the slots that a sample fills on average, so that chance seldom overfills them.
+_FILLED = 0.9
+
+Gradient = tuple[Array, Array]  # in the intercepts and in the slopes
 
 
 class Hessian(NamedTuple):
@@ -20,48 +26,84 @@ class Hessian(NamedTuple):
         """Eliminate the intercepts, and solve p × p."""
         ratios = self.cross / self.intercepts[:, None]
         reduced = self.slopes - ratios.T @ self.cross
-        slopes = solve_psd(reduced, for_slopes - for_intercepts @ ratios)
+        slopes = namespace(reduced).solve_psd(reduced, for_slopes - for_intercepts @ ratios)
         return for_intercepts / self.intercepts - ratios @ slopes, slopes
 
+    def holding(self, intercept: bool) -> "Hessian":
+        """Intercepts that are held at 0 get an infinite curvature."""
+        return self if intercept else self._replace(intercepts=self.intercepts * 0 + float("inf"))
 
-def gradient(data: Data, cdf: Array) -> tuple[Array, Array]:
-    """In the intercepts and the slopes, from the kernel's distribution function (K, n)."""
+
+def gradient_sums(data: Data, cdf: Array) -> Gradient:
+    """What the rows add to the gradient, from the kernel's distribution function (K, n)."""
+    xp = namespace(cdf)
     by_row = (cdf.sum(axis=0) - data.taus.sum()) * data.weights
-    for_intercepts, for_slopes = cdf @ data.weights - data.taus, total(data.X, by_row)
-    if data.pull is None:
+    return xp.over_rows(cdf, data.weights), xp.over_rows(by_row, data.X)
+
+
+def gradient(data: Data, sums: Gradient) -> Gradient:
+    for_intercepts, for_slopes, offset = sums[0] - data.taus, sums[1], data.gradient_offset
+    if offset is None:
         return for_intercepts, for_slopes
     levels = data.taus.shape[0]
-    return for_intercepts + data.pull[:levels], for_slopes + data.pull[levels:]
+    return for_intercepts + offset[:levels], for_slopes + offset[levels:]
 
 
-def hessian(data: Data, density: Array, intercept: bool) -> Hessian:
-    """From the kernel's density (K, n). Intercepts held at 0 get an infinite curvature."""
-    X, weights = data.X, data.weights
-    diagonal = density @ weights if intercept else jnp.full_like(data.taus, jnp.inf)
+def hessian(X: Array, weights: Array, density: Array) -> Hessian:
+    """From the kernel's density (K, n)."""
+    xp = namespace(density)
     if 0 < X.shape[1] <= 2:
-        cross = jnp.stack([density @ (weights * column) for column in X.T], axis=1)
+        cross = xp.over_rows(density, weights * X.T[0])[:, None]
+        if X.shape[1] == 2:
+            cross = xp.concatenate([cross, xp.over_rows(density, weights * X.T[1])[:, None]], 1)
     else:
-        cross = density * weights[None, :] @ X
-    return Hessian(diagonal, cross, gram(X, density.sum(axis=0) * weights))
+        cross = xp.over_rows(density * weights[None, :], X)
+    return Hessian(xp.over_rows(density, weights), cross, xp.gram(X, density.sum(axis=0) * weights))
 
 
 def hessian_rows(data: Data) -> int | None:
     """How many rows a sampled Hessian takes; None where the whole one is cheap enough."""
     n, p = data.X.shape
-    size = max(min(n // 16, 16_384), 4096, 60 * p)
-    return size if n > 6 * size else None
+    size = max(min(n // _SAMPLED_SHARE, _MOST_SAMPLED), _FEWEST_SAMPLED, _SAMPLED_PER_COLUMN * p)
+    return size if n > _LEAST_SAVING * size else None
 
 
-def sampled_hessian(data: Data, density: Array, intercept: bool, size: int) -> Hessian:
-    """`hessian` from at most `size` rows, each drawn with a chance that follows its share in it.
+def derivatives(
+    data: Data, point: Array, bandwidth: Array, kernel: str, sampled: int | None
+) -> tuple[Gradient, Hessian]:
+    """One pass at `point`, intercepts first. The Hessian is that in units of the bandwidth."""
+    xp, levels = namespace(point), data.taus.shape[0]
+    intercepts, slopes = point[:levels] / bandwidth, point[levels:]
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        block = Data(data.X[rows], data.y[rows], data.taus, data.weights[rows])
+        residuals = (block.y - block.X @ slopes) / bandwidth
+        cdf, density = cdf_and_density(kernel, intercepts, residuals)
+        if sampled is None:
+            return (*gradient_sums(block, cdf), *hessian(block.X, block.weights, density)), ()
+        return gradient_sums(block, cdf), (residuals, density.sum(axis=0) * block.weights)
+
+    sums, by_row = xp.in_blocks(in_block, *data.work)
+    if sampled is None:
+        return gradient(data, sums[:2]), Hessian(*sums[2:])
+    rows, weights = _sample(data.weights, by_row[1], sampled)
+    density = cdf_and_density(kernel, intercepts, by_row[0][rows])[1]
+    return gradient(data, sums), hessian(xp.take(data.X, rows, axis=0), weights, density)
+
+
+def _sample(weights: Array, shares: Array, size: int) -> tuple[Array, Array]:
+    """At most `size` rows and their weights, drawn with chances that follow their `shares`.
 
     At a narrow bandwidth few rows have any share, all of them are drawn, and little is lost.
     """
-    shares = density.sum(axis=0) * data.weights
-    chances = shares * (0.9 * size / shares.sum())
-    rows, filled = compress(scramble(jnp.arange(shares.shape[0]), shares.dtype) < chances, size)
-    weights = jnp.where(filled, data.weights[rows] / jnp.minimum(chances[rows], 1), 0)
-    return hessian(data._replace(X=data.X[rows], weights=weights), density[:, rows], intercept)
+    xp, n = namespace(shares), shares.shape[0]
+    factor, positions = _FILLED * size / shares.sum(), xp.arange(n, dtype=xp.uint32)
+
+    def drawn(rows: slice) -> tuple[tuple, tuple]:
+        return (), (scramble(positions[rows], shares.dtype) < factor * shares[rows],)
+
+    rows, filled = xp.rows_where(xp.in_blocks(drawn, n, 4)[1][0], size)
+    return rows, xp.where(filled, weights[rows] / xp.minimum(factor * shares[rows], 1), 0)
 
 
 class Metric(NamedTuple):
@@ -74,18 +116,19 @@ class Metric(NamedTuple):
 
 def design_metric(data: Data, intercept: bool) -> Metric:
     """Of roughly centred X. A subsample of many rows serves, unless it lacks rank."""
+    xp = namespace(data.X)
 
     def measure(data: Data) -> Metric:
-        matrix = gram(data.X, data.weights)
-        inverse, full_rank = invert_psd(matrix)
+        matrix = xp.gram(data.X, data.weights)
+        inverse, full_rank = xp.invert_psd(matrix)
         if intercept:
             # The share of the constant that the columns leave unexplained.
-            mean = data.weights @ data.X
-            full_rank &= 1 - mean @ inverse @ mean > jnp.finfo(mean.dtype).eps ** 0.7
+            mean = xp.over_rows(data.weights, data.X)
+            full_rank = full_rank & (1 - mean @ inverse @ mean > tolerances(mean.dtype).negligible)
         return Metric(matrix, inverse, full_rank)
 
     size = hessian_rows(data)
     if size is None:
         return measure(data)
     metric = measure(data.subsample(size))
-    return redo_unless(metric.full_rank, metric, lambda _, data: measure(data), data)
+    return xp.redo_unless(metric.full_rank, metric, lambda _, data: measure(data), data)

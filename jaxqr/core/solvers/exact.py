@@ -1,142 +1,176 @@
 """Exact quantile and composite quantile regression: a smoothed start, a simplex finish, a proof."""
 
-from functools import partial
+from functools import cache
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.typing import ArrayLike
+import numpy as np
 
-from jaxqr.core.data import Data, Fit, Start, as_data
-from jaxqr.core.losses import check_loss
-from jaxqr.core.numerics.arrays import full_precision
-from jaxqr.core.numerics.implicit import implicit_root
-from jaxqr.core.numerics.rows import scramble
-from jaxqr.core.pilot import bandwidth_rule, fit_pilot
-from jaxqr.core.solvers.newton import ROUGH, minimise
-from jaxqr.core.solvers.simplex import PINNED, Pairs, Vertex, Walk, descend, rounding, violations
-from jaxqr.core.solvers.working_set import descend_nearby, residuals_at, working_rows
+from jaxqr.core.data import Data, Fit, Start
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.rows import padded_size, scramble
+from jaxqr.core.pilot import bandwidth_rule
+from jaxqr.core.solvers import newton, simplex
+from jaxqr.core.solvers.curvature import Metric, design_metric
+from jaxqr.core.solvers.simplex import PINNED, Pairs, Vertex, Walk
+from jaxqr.core.solvers.working_set import descend_nearby, marked, working_rows
 from jaxqr.core.status import Status, first_failure
+from jaxqr.core.tolerances import tolerances
+
+# At one level of so few cells, the pivots that a smoothed start would spare cost less than it does.
+_FEW_CELLS = 8192
+# The loss is tilted by this share of the lightest row's weight, in a fixed direction. That is far
+# below what could outweigh a row, and leaves one lowest vertex where the loss itself has many.
+_TILT = 1e-6
+# The certificate allows the dual point this many times the rounding that the pivots allow it.
+_CERTIFICATE_SLACK = 100
+_FITTED_ROUNDINGS = 8
 
 
-@partial(jax.jit, static_argnames="intercept")
-@full_precision
-def fit_exact(
-    X: ArrayLike,
-    y: ArrayLike,
-    taus: ArrayLike,
-    weights: ArrayLike | None = None,
-    *,
-    intercept: bool = True,
-) -> Fit:
-    """Minimise Σ_k Σ_i w_i ρ_τk(y_i − b_k − x_i'β) over b and β.
+def solve_exact(data: Data, start: Start, intercept: bool, near: bool = False) -> tuple[Fit, Array]:
+    """`fit_exact` from a given start, and whether the optimum is certainly the only one.
 
-    X has no intercept column; `intercept=False` holds b at 0. The result is a vertex with a
-    certified duality gap; where the optimum is not unique, it is one of them. Its derivatives are
-    those of the rows that it passes through, so they are 0 in the weights and the levels.
-
-    >>> x, y = jnp.array([0.0, 1.0, 2.0, 3.0, 4.0]), jnp.array([1.0, 3.0, 50.0, 7.0, 9.0])
-    >>> round(float(fit_exact(x, y, 0.5).slopes[0]), 3)
-    2.0
+    `near` promises that the start is within sampling error of the answer.
     """
-    data = as_data(X, y, taus, weights)
-    return solve_exact(data, fit_pilot(data, intercept), intercept)[0]
-
-
-def solve_exact(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array]:
-    """`fit_exact` from a given start, and whether the optimum is certainly the only one."""
-    fit, members, unique = _solve(*lax.stop_gradient((data, start)), intercept)
+    xp = namespace(data.y)
+    fit, members, unique = _solve(xp.stop_gradient(data), xp.stop_gradient(start), intercept, near)
     args = (data.X, data.y, members)
-    intercepts, slopes = implicit_root(_basis_residuals, None, fit[:2], args, fit.status == 0)
-    return fit._replace(intercepts=intercepts, slopes=slopes), unique
+    intercepts, slopes = xp.implicit_root(_basis_residuals, None, fit[:2], args, fit.status == 0)
+    return Fit(intercepts, slopes, fit.status, fit.steps), unique
 
 
 def _basis_residuals(root: tuple[Array, Array], args: tuple[Array, ...]) -> tuple[Array, Array]:
     (intercepts, slopes), (X, y, (level, row)) = root, args
-    gaps = intercepts[level] + jnp.where(row == PINNED, 0, X[row] @ slopes - y[row])
+    gaps = intercepts[level] + namespace(y).where(row == PINNED, 0, X[row] @ slopes - y[row])
     return gaps[: intercepts.shape[0]], gaps[intercepts.shape[0] :]
 
 
-def _solve(data: Data, start: Start, intercept: bool) -> tuple[Fit, Array, Array]:
-    data, (n, p), levels = data._replace(X=start.centred(data.X)), data.X.shape, data.taus.shape[0]
-    bandwidth, centred = bandwidth_rule(start.scale, data), start._replace(centre=None)
-    smooth, metric = minimise(data, bandwidth, centred, ROUGH, "logistic", intercept)
-    hopeless = (smooth.status == Status.NOT_FINITE) | (smooth.status == Status.SINGULAR)
-
-    origin = jnp.concatenate([smooth.intercepts, smooth.slopes])
-    rows = jnp.arange(n, dtype=jnp.int32)[None]
-    pull = jnp.zeros_like(origin) if data.pull is None else data.pull
-    pairs = Pairs(data.X, data.weights[None], rows, data.taus, metric.matrix, pull)
-    fitted = data.X @ smooth.slopes
-    y = (data.y - fitted)[None, :] - smooth.intercepts[:, None]
-    # Ties would stall the pivots. They are broken in the 11th digit, for the choice of basis only.
-    noise = scramble(jnp.arange(y.size).reshape(y.shape), y.dtype) - 0.5
-    eps = jnp.finfo(y.dtype).eps
-    untied = y + noise * eps**0.7 * (start.scale + jnp.abs(y))
+def _solve(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, Array, Array]:
+    xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
+    data = data._replace(X=start.centred(data.X))
+    origin, metric = _origin(data, start._replace(centre=None), intercept, near)
+    hopeless = (origin.status == Status.NOT_FINITE) | (origin.status == Status.SINGULAR)
+    pairs, tilt = _pairs(data, metric)
+    y, untied, resolution = _residuals(data, origin, start.scale)
 
     vertex = _first_vertex(pairs, untied, intercept)
-    walk = Walk(vertex, residuals_at(vertex, pairs, untied), jnp.int32(0), hopeless)
+    residuals = marked(simplex.off_zero(untied - vertex.coefficients[:levels, None]), vertex)
+    walk = Walk(vertex, residuals, xp.int32(0), hopeless)
     if size := working_rows(n, p, levels):
         walk = descend_nearby(walk, pairs, untied, start.scale, size)
-    walk = descend(walk, pairs)
+    walk = simplex.descend(walk, pairs)
 
-    blur = eps**0.7 * start.scale + 8 * eps * data.weights @ jnp.abs(fitted)
-    move, certified, unique = _certify(walk, pairs, y, blur)
+    move, certified, unique = _certify(walk, pairs, y, resolution, tilt)
     # The start may be far larger than the answer, and its rounding with it.
-    found = origin + move
-    missed = _basis_residuals(
-        (found[:levels], found[levels:]), (data.X, data.y, walk.vertex.members)
-    )
-    intercepts, slopes = jnp.split(found - walk.vertex.inverse @ jnp.concatenate(missed), [levels])
-    status = first_failure((hopeless, smooth.status), (~certified, Status.OUT_OF_STEPS))
-    fit = Fit(start.uncentred(intercepts, slopes), slopes, status, smooth.steps + walk.steps)
-    return fit, walk.vertex.members, unique
+    found, members = xp.concatenate(origin[:2]) + move, walk.vertex.members
+    missed = _basis_residuals((found[:levels], found[levels:]), (data.X, data.y, members))
+    found = found - walk.vertex.inverse @ xp.concatenate(missed)
+    status = first_failure((hopeless, origin.status), (~certified, Status.OUT_OF_STEPS))
+    intercepts = start.uncentred(found[:levels], found[levels:])
+    return Fit(intercepts, found[levels:], status, origin.steps + walk.steps), members, unique
+
+
+def _origin(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, Metric]:
+    """The point from which the pivots set out."""
+    (n, p), levels = data.X.shape, data.taus.shape[0]
+    if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
+        bandwidth = bandwidth_rule(start.scale, data)
+        return newton.minimise(data, bandwidth, start, newton.ROUGH, "logistic", intercept)
+    residuals, valid = newton.residual_data(data, start, start.scale)
+    metric = design_metric(data, intercept)
+    status = first_failure((~valid, Status.NOT_FINITE), (~metric.full_rank, Status.SINGULAR))
+    intercepts = newton.starting_intercepts(residuals) * start.scale * int(intercept)
+    return Fit(intercepts, start.slopes, status, namespace(data.y).int32(0)), metric
+
+
+def _pairs(data: Data, metric: Metric) -> tuple[Pairs, Array]:
+    """All pairs of the tilted problem, and the size of the tilt."""
+    xp, weights = namespace(data.y), data.weights
+    units = xp.concatenate([xp.ones_like(data.taus), xp.sqrt(metric.matrix.diagonal())])
+    tilt = _TILT * xp.where(weights > 0, weights, 1).min()
+    offset = tilt * units * _fixed_direction(units.shape[0], units.dtype)
+    offset = offset if data.gradient_offset is None else offset + data.gradient_offset
+    rows = xp.arange(weights.shape[0], dtype=xp.int32)[None]
+    return Pairs(data.X, weights[None], rows, data.taus, metric.matrix, units, offset), tilt
+
+
+@cache
+def _fixed_direction(size: int, dtype: Any) -> np.ndarray:
+    return (1 + scramble(np.arange(size), dtype)) / 2
+
+
+def _residuals(data: Data, origin: Fit, scale: Array) -> tuple[Array, Array, Array]:
+    """Each pair's residual, the same with ties broken, and how well a residual is known.
+
+    Ties would stall the pivots. They are broken in the 11th digit, for the choice of basis only.
+    """
+    xp, small, (n,) = namespace(data.y), tolerances(data.y.dtype), data.y.shape
+    firsts = n * xp.arange(data.taus.shape[0], dtype=xp.uint32)[:, None]
+    positions = xp.arange(n, dtype=xp.uint32)
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        fitted = data.X[rows] @ origin.slopes
+        y = (data.y[rows] - fitted)[None, :] - origin.intercepts[:, None]
+        noise = scramble(firsts + positions[None, rows], y.dtype) - 0.5
+        untied = y + noise * small.negligible * (scale + abs(y))
+        return (data.weights[rows] @ abs(fitted),), (y, untied)
+
+    (size,), (y, untied) = xp.in_blocks(in_block, *data.work)
+    return y, untied, small.negligible * scale + _FITTED_ROUNDINGS * small.rounding * size
 
 
 def _first_vertex(pairs: Pairs, y: Array, intercept: bool) -> Vertex:
     """Each level passes through its nearest row, and the slopes are pinned."""
-    levels, p = pairs.taus.shape[0], pairs.X.shape[1]
-    level, units = jnp.arange(levels, dtype=jnp.int32), pairs.units()
-    inverse = jnp.diag(1 / units)
+    xp, levels, p = namespace(y), pairs.taus.shape[0], pairs.X.shape[1]
+    level, inverse = xp.arange(levels, dtype=xp.int32), xp.diag(1 / pairs.units)
     if intercept:
-        row = lax.argmin(jnp.where(pairs.weights > 0, jnp.abs(y), jnp.inf), 1, jnp.int32)
-        intercepts = y[level, row]
-        inverse = inverse.at[:levels, levels:].set(-pairs.X[row] / units[None, levels:])
-        bounds = pairs.weights[:, row] * jnp.stack([pairs.taus - 1, pairs.taus])
+        row = xp.where(pairs.weights > 0, abs(y), xp.inf).argmin(axis=1).astype(xp.int32)
+        intercepts, corner = y[level, row], (slice(levels), slice(levels, None))
+        inverse = xp.put(inverse, corner, -pairs.X[row] / pairs.units[None, levels:])
+        bounds = pairs.weights[:, row] * xp.asarray([pairs.taus - 1, pairs.taus])
     else:
-        row, intercepts = jnp.full_like(level, PINNED), jnp.zeros_like(pairs.taus)
-        bounds = jnp.stack([intercepts - jnp.inf, intercepts + jnp.inf])
-    members = jnp.pad(jnp.stack([level, row]), ((0, 0), (0, p)), constant_values=PINNED)
-    return Vertex(jnp.pad(intercepts, (0, p)), inverse, members, jnp.pad(bounds, ((0, 0), (0, p))))
+        row, intercepts = xp.full_like(level, PINNED), xp.zeros_like(pairs.taus)
+        bounds = xp.asarray([intercepts - xp.inf, intercepts + xp.inf])
+    return Vertex(
+        xp.concatenate([intercepts, xp.zeros(p, y.dtype)]),
+        inverse,
+        xp.concatenate([xp.asarray([level, row]), xp.full((2, p), PINNED, xp.int32)], axis=1),
+        xp.concatenate([bounds, xp.zeros((2, p), y.dtype)], axis=1),
+    )
 
 
-def _certify(walk: Walk, pairs: Pairs, y: Array, blur: Array) -> tuple[Array, Array, Array]:
+def _certify(
+    walk: Walk, pairs: Pairs, y: Array, resolution: Array, tilt: Array
+) -> tuple[Array, Array, Array]:
     """Solve the basis on the true y, and test its optimality without trusting the updated B⁻¹.
 
     The signs off the basis, with u on it, make a dual point. If that is feasible, the duality gap
-    is what the pairs whose true residual has the other sign add to the loss. `blur` is how well a
-    residual is known.
+    is what the pairs whose true residual has the other sign add to the loss.
     """
-    vertex, eps = walk.vertex, jnp.finfo(y.dtype).eps
+    xp, vertex, small, levels = namespace(y), walk.vertex, tolerances(y.dtype), y.shape[0]
     level, row = vertex.members
     real = row != PINNED
-    x = jnp.where(real[:, None], pairs.X[row], 0)
-    basis = jnp.concatenate([jax.nn.one_hot(level, pairs.taus.shape[0], dtype=y.dtype), x], axis=1)
-    targets, gradient = jnp.where(real, y[level, row], 0), pairs.gradient(walk.residuals)
+    own_level = (level[:, None] == xp.arange(levels, dtype=level.dtype)[None, :]).astype(y.dtype)
+    basis = xp.concatenate([own_level, xp.where(real[:, None], pairs.X[row], 0)], axis=1)
+    missed = xp.where(real, y[level, row], 0) - basis @ vertex.coefficients
+    coefficients = vertex.coefficients + vertex.inverse @ missed
 
-    coefficients, duals = vertex.coefficients, gradient @ vertex.inverse
-    coefficients += vertex.inverse @ (targets - basis @ coefficients)
-    duals += (gradient - duals @ basis) @ vertex.inverse
-    balanced = jnp.all(jnp.abs(gradient - duals @ basis) <= eps**0.7 * pairs.units())
-    excess, slack = violations(vertex, duals), 100 * rounding(vertex, pairs, walk.steps)
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        residuals = y[:, rows] - pairs.fitted(coefficients, rows)
+        scores = pairs.scores(walk.residuals[:, rows], rows)
+        losses = pairs.scores(residuals, rows) * residuals
+        return (
+            pairs.score_sums(scores, rows),
+            losses.sum(),
+            (losses - scores * residuals).sum(),
+        ), ()
 
-    residuals = y - pairs.fitted(coefficients)
-    losses = pairs.weights * check_loss(residuals, pairs.taus[:, None])
-    gap = (losses - pairs.scores(walk.residuals) * residuals).sum()
-    closed = gap <= eps**0.6 * losses.sum() + blur * pairs.taus.shape[0]
-    complete = jnp.all(level != PINNED)
-    return (
-        coefficients,
-        complete & balanced & jnp.all(excess <= slack) & closed,
-        jnp.all(excess < -slack),
-    )
+    score_sums, loss, gap = xp.in_blocks(in_block, *pairs.work)[0]
+    gradient = pairs.offset - score_sums
+    duals = gradient @ vertex.inverse
+    duals = duals + (gradient - duals @ basis) @ vertex.inverse
+    balanced = (abs(gradient - duals @ basis) <= small.negligible * pairs.units).all()
+    excess, sensitivity = simplex.violations(vertex, duals), simplex.sensitivities(vertex, pairs)
+    slack = _CERTIFICATE_SLACK * simplex.rounding(walk.steps, y.dtype)
+    closed = gap <= small.certificate * loss + resolution * levels
+    optimal = (level != PINNED).all() & balanced & (excess <= slack * sensitivity).all() & closed
+    return coefficients, optimal, (excess < -(slack + tilt) * sensitivity).all()

@@ -1,41 +1,52 @@
 """Safeguarded Newton's method for the smoothed composite loss.
 
-Three safeguards act where the loss is flat or nearly kinked. Damping keeps a step within a radius.
-A step that overshoots is shortened, judged by its slope alone, since one huge y drowns the loss's
-value in rounding. A narrow bandwidth is reached through wider ones.
+Three safeguards act where the loss is flat or nearly kinked. Damping keeps a step within a trust
+radius. A step that overshoots is shortened, judged by its slope alone, since one huge y drowns the
+loss's value in rounding. A narrow bandwidth is reached through wider ones, in stages.
 """
 
 from functools import partial
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
 from jaxqr.core.data import Data, Fit, Start
-from jaxqr.core.kernels import cdf_and_density
-from jaxqr.core.numerics.arrays import choose, effective_size, weighted_quantiles
-from jaxqr.core.numerics.loops import iterate, redo_unless
+from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.core.solvers.curvature import (
+    Gradient,
     Hessian,
     Metric,
+    derivatives,
     design_metric,
-    gradient,
-    hessian,
     hessian_rows,
-    sampled_hessian,
 )
 from jaxqr.core.status import Status, first_failure
+from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size, level_covariance, weighted_quantiles
 
 # The tolerance of a start for another solver, which need not even be met.
 ROUGH = 0.3
-_MOST_STEPS = 500
-_SAMPLED_STEPS = 30
-_LENIENT_STEPS = 20
+_MOST_STEPS, _MOST_SAMPLED_STEPS = 500, 30
+_STARTING_ROWS = 2048
+
+# A trial point is judged by the share of the line's first slope that is left there: 0 at the line's
+# minimum, and negative beyond it. A slight overshoot is nearly always progress, so the first steps
+# allow it. Refusing it later on guarantees progress.
+_TOO_SHORT, _LENIENT_OVERSHOOT, _STRICT_OVERSHOOT, _LENIENT_STEPS = 0.5, -0.5, -0.01, 20
+_LEAST_BACKTRACK, _MOST_BACKTRACK = 0.2, 0.9
+# The trust radius, in bandwidths at first, and how it responds. Slopes may move further than it.
+_FIRST_RADIUS, _RADIUS_GROWTH, _RADIUS_DECAY, _SLOPE_ALLOWANCE = 3, 3, 2, 4
+# Stages start from the default bandwidth if that is over three times the wanted one. A stage ends
+# at its tolerance, or on a step that stays within its bandwidth.
+_LEAST_FIRST_STAGE, _NARROWING, _STAGE_TOLERANCE = 3, 4, 1e-3
+# Over thousands of bandwidths the loss is a row of kinks, which a wider one smooths out.
+_KINKED_RADIUS, _WIDENING = 3000, 10
+# A change of slopes moves nearly every row by less than twice its root mean square.
+_ROW_SPREAD = 2
+_ROUNDINGS = 4
 
 
 class _Task(NamedTuple):
-    data: Data  # X centred; y less the start, in units of the bandwidth
+    data: Data  # X centred; y less the start, in units of the wanted bandwidth
     metric: Metric
     deviations: Array  # (K + 1,) of the gradient under sampling: each intercept's, then the slopes'
     tolerance: Array
@@ -46,7 +57,7 @@ class _Search(NamedTuple):
     move: Array  # the point on trial is base + move
     descent: Array  # the loss's slope along the move, at the base; 0 accepts the trial untested
     radius: Array
-    width: Array  # the current bandwidth, 1 at the end
+    width: Array  # this stage's bandwidth, 1 at the end
 
 
 class _State(NamedTuple):
@@ -55,68 +66,136 @@ class _State(NamedTuple):
     done: Array
 
 
+class _Direction(NamedTuple):
+    """A damped Newton step, in units of the stage's bandwidth."""
+
+    intercepts: Array
+    slopes: Array
+    shift: Array  # how far the slopes move a row
+    lengths: Array  # (K + 1,) how far the step moves a row at each level, then `shift`
+
+
 def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | None) -> _State:
-    data, metric, (base, move, descent, radius, width) = task.data, task.metric, state.search
-    levels, info = data.taus.shape[0], jnp.finfo(base.dtype)
-    point = base + move
-    residuals = data.y - data.X @ point[levels:]
-    cdf, density = cdf_and_density(kernel, point[:levels] / width, residuals / width)
-    for_intercepts, for_slopes = gradient(data, cdf)
-    for_intercepts = for_intercepts * int(intercept)
-    full_gradient = jnp.concatenate([for_intercepts, for_slopes])
-    if rows is None:
-        curvature = hessian(data, density, intercept)
-    else:
-        curvature = sampled_hessian(data, density, intercept, rows)
+    search, xp = state.search, namespace(task.data.y)
+    point = search.base + search.move
+    gradient, curvature = derivatives(task.data, point, search.width, kernel, rows)
+    gradient, curvature = (gradient[0] * int(intercept), gradient[1]), curvature.holding(intercept)
+    flat = xp.concatenate(gradient)
+    left = xp.choose(search.descent < 0, flat @ search.move / search.descent, 0 * search.descent)
+    radius = xp.choose(left > _TOO_SHORT, _RADIUS_GROWTH * search.radius, search.radius)
+    search = search._replace(radius=radius)
 
-    # The share of the descent that is left: 0 at the line's minimum, negative beyond it.
-    left = jnp.where(descent < 0, full_gradient @ move / descent, 0)
-    radius = jnp.where(left > 0.5, 3 * radius, radius)
+    slope_norm = xp.sqrt(abs(gradient[1] @ task.metric.inverse @ gradient[1]))
+    direction = _damped_step(gradient, slope_norm, curvature, task.metric, radius / search.width)
+    errors = _gradient_errors(task, gradient[0], slope_norm, curvature, point / search.width)
+    if kernel == "logistic" and rows is None:
+        # The logistic density changes by at most its own size over a bandwidth, so an exact step of
+        # δ bandwidths leaves about δ of the gradient. That spares the pass which would confirm it.
+        errors = errors * xp.minimum(direction.lengths, 1)
+    error = errors.max()
 
-    # From here on, lengths are in units of the current bandwidth.
-    reach = radius / width
-    score = jnp.sqrt(jnp.abs(for_slopes @ metric.inverse @ for_slopes))
-    damped = Hessian(
-        jnp.maximum(curvature.intercepts, jnp.abs(for_intercepts) / reach + info.tiny**0.5),
-        curvature.cross,
-        curvature.slopes + score / (4 * reach) * metric.matrix,
+    converged = (search.width == 1) & (error <= task.tolerance)
+    stage_over = (search.width > 1) & ((direction.lengths.max() < 1) | (error < _STAGE_TOLERANCE))
+    accepted = left >= xp.choose(
+        state.steps < _LENIENT_STEPS, _LENIENT_OVERSHOOT, _STRICT_OVERSHOOT
     )
-    d_intercepts, d_slopes = damped.solve(-for_intercepts, -for_slopes)
-    newton = jnp.concatenate([d_intercepts, d_slopes]) * width
+    search = xp.branch(
+        converged | stage_over,
+        lambda: _next_stage(search, direction),
+        lambda: xp.branch(
+            accepted, lambda: _advance(search, direction, flat), lambda: _backtrack(search, left)
+        ),
+    )
+    limit = _MOST_STEPS if rows is None else _MOST_SAMPLED_STEPS
+    return _State(search, state.steps + 1, converged | xp.isnan(error) | (state.steps >= limit))
 
-    # The logistic density changes by at most its own size over a bandwidth, so an exact step of δ
-    # bandwidths leaves about δ of the gradient. That spares the pass which would confirm it.
-    shift = 2 * jnp.sqrt(jnp.abs(d_slopes @ metric.matrix @ d_slopes))
-    sizes = jnp.append(jnp.abs(d_intercepts) + shift, shift)
-    leaves = jnp.minimum(sizes, 1) if kernel == "logistic" and rows is None else 1
-    # A fit that follows a huge y is rounded coarsely, and no step can remove the gradient of that.
-    extent = jnp.abs(point[:levels]) + jnp.abs(point[levels:]) @ jnp.sqrt(jnp.diag(metric.matrix))
-    noise = 4 * info.eps * extent / width * jnp.minimum(curvature.intercepts, 1)
-    scores = jnp.append(jnp.abs(for_intercepts) - noise, score - 4 * noise.sum())
-    error = jnp.max(scores / task.deviations * leaves)
-    converged = (width == 1) & (error <= task.tolerance)
-    narrow = (width > 1) & ((sizes.max() < 1) | (error < 1e-3))
 
-    # A slight overshoot is nearly always progress; refusing it, later on, guarantees progress.
-    accepted = left >= jnp.where(state.steps < _LENIENT_STEPS, -0.5, -0.01)
-    shrink = jnp.clip(1 / (1 - left), 0.2, 0.9)
-    forward = _Search(point, newton, full_gradient @ newton, radius, width)
-    # Over thousands of bandwidths the loss is a row of kinks, which a wider one smooths out.
-    forward = choose(reach > 3000, forward._replace(descent=0 * descent, width=10 * width), forward)
-    back = _Search(base, shrink * move, shrink * descent, jnp.maximum(radius / 2, width), width)
-    # No pass checks a bandwidth's last step. A long one only slides along a flat valley: skip it.
-    short = jnp.concatenate([jnp.clip(d_intercepts, -2, 2), d_slopes])
-    last = point + jnp.where(shift < 1, short * width, 0)
-    stage = _Search(last, 0 * move, 0 * descent, 2 * width, jnp.maximum(width / 4, 1))
-    search = choose(converged | narrow, stage, choose(accepted, forward, back))
-    limit = _MOST_STEPS if rows is None else _SAMPLED_STEPS
-    return _State(search, state.steps + 1, converged | jnp.isnan(error) | (state.steps >= limit))
+def _damped_step(
+    gradient: Gradient, slope_norm: Array, curvature: Hessian, metric: Metric, radius: Array
+) -> _Direction:
+    """Levenberg's damping, just strong enough to keep a step within the radius."""
+    xp, least = namespace(radius), tolerances(radius.dtype).underflow
+    damped = Hessian(
+        xp.maximum(curvature.intercepts, abs(gradient[0]) / radius + least),
+        curvature.cross,
+        curvature.slopes + slope_norm / (_SLOPE_ALLOWANCE * radius) * metric.matrix,
+    )
+    intercepts, slopes = damped.solve(-gradient[0], -gradient[1])
+    shift = _ROW_SPREAD * xp.sqrt(abs(slopes @ metric.matrix @ slopes))
+    lengths = xp.concatenate([abs(intercepts) + shift, shift[None]])
+    return _Direction(intercepts, slopes, shift, lengths)
+
+
+def _gradient_errors(
+    task: _Task, for_intercepts: Array, slope_norm: Array, curvature: Hessian, point: Array
+) -> Array:
+    """The gradient in its own standard errors, less the rounding that no step can remove.
+
+    That rounding is coarse in float32, and for a fit that follows a huge y.
+    """
+    xp, levels = namespace(point), for_intercepts.shape[0]
+    sizes = abs(point)
+    extent = sizes[:levels] + sizes[levels:] @ xp.sqrt(task.metric.matrix.diagonal())
+    noise = extent * xp.minimum(curvature.intercepts, 1) + task.data.taus
+    noise = _ROUNDINGS * tolerances(point.dtype).rounding * noise
+    slopes = slope_norm - _ROUNDINGS * noise.sum()
+    return xp.concatenate([abs(for_intercepts) - noise, slopes[None]]) / task.deviations
+
+
+def _advance(search: _Search, direction: _Direction, gradient: Array) -> _Search:
+    xp = namespace(gradient)
+    move = xp.concatenate(direction[:2]) * search.width
+    ahead = _Search(search.base + search.move, move, gradient @ move, search.radius, search.width)
+    wider = _Search(ahead.base, move, 0 * ahead.descent, search.radius, _WIDENING * search.width)
+    return xp.choose(search.radius > _KINKED_RADIUS * search.width, wider, ahead)
+
+
+def _backtrack(search: _Search, left: Array) -> _Search:
+    """To where the secant of the slope is 0."""
+    xp, (base, move, descent, radius, width) = namespace(left), search
+    shrink = xp.clip(1 / (1 - left), _LEAST_BACKTRACK, _MOST_BACKTRACK)
+    radius = xp.maximum(radius / _RADIUS_DECAY, width)
+    return _Search(base, shrink * move, shrink * descent, radius, width)
+
+
+def _next_stage(search: _Search, direction: _Direction) -> _Search:
+    """Take a last step, and narrow the bandwidth.
+
+    No later pass checks this step, so it is taken only if it is short. With the gradient this
+    small, a long step means that the loss is flat there, and gains nothing.
+    """
+    xp, (base, move, descent, _, width) = namespace(search.base), search
+    intercepts = xp.clip(direction.intercepts, -_ROW_SPREAD, _ROW_SPREAD)
+    last = xp.concatenate([intercepts, direction.slopes]) * width
+    point = base + move + xp.choose(direction.shift < 1, last, 0 * base)
+    return _Search(point, 0 * move, 0 * descent, 2 * width, xp.maximum(width / _NARROWING, 1))
 
 
 def _deviations(data: Data) -> Array:
-    taus = data.taus
-    covariance = jnp.minimum(taus[:, None], taus[None, :]) - taus[:, None] * taus[None, :]
-    return jnp.sqrt(jnp.append(taus * (1 - taus), covariance.sum()) / effective_size(data.weights))
+    xp, covariance = namespace(data.taus), level_covariance(data.taus)
+    variances = xp.concatenate([covariance.diagonal(), covariance.sum()[None]])
+    return xp.sqrt(variances / effective_size(data.weights))
+
+
+def starting_intercepts(residuals: Data) -> Array:
+    """The levels' quantiles in a subsample, allowing for the rows that are left out."""
+    few = residuals._replace(X=residuals.X[:, :0]).subsample(_STARTING_ROWS)
+    taus, offset = residuals.taus, residuals.gradient_offset
+    balanced = taus if offset is None else taus - offset[: taus.shape[0]]
+    return weighted_quantiles(few.y, few.weights, balanced)
+
+
+def residual_data(data: Data, start: Start, unit: Array) -> tuple[Data, Array]:
+    """X centred and y less the start, in `unit`s; and whether all the inputs are in range."""
+    xp, X = namespace(data.y), start.centred(data.X)
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        y = (data.y[rows] - X[rows] @ start.slopes) / unit
+        return ((~(xp.isfinite(y) & (data.weights[rows] >= 0))).sum(),), (y,)
+
+    (faults,), (y,) = xp.in_blocks(in_block, *X.shape)
+    valid = (faults == 0) & ((data.taus > 0) & (data.taus < 1)).all() & (unit > 0) & (unit < xp.inf)
+    return data._replace(X=X, y=y), valid
 
 
 def minimise(
@@ -126,41 +205,36 @@ def minimise(
 
     The last iterate is returned whatever the status, with the metric of the centred X.
     """
-    X, levels = start.centred(data.X), data.taus.shape[0]
-    scaled = data._replace(X=X, y=(data.y - X @ start.slopes) / bandwidth)
-    valid = jnp.all(jnp.isfinite(scaled.y) & (data.weights >= 0))
-    valid &= jnp.all((data.taus > 0) & (data.taus < 1)) & (bandwidth > 0) & (bandwidth < jnp.inf)
+    xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
+    scaled, valid = residual_data(data, start, bandwidth)
     metric = design_metric(scaled, intercept)
-    task = _Task(scaled, metric, _deviations(data), jnp.asarray(tolerance, X.dtype))
+    task = _Task(scaled, metric, _deviations(data), xp.asarray(tolerance, data.y.dtype))
 
-    few = scaled.subsample(2048)
-    balanced = data.taus if data.pull is None else data.taus - data.pull[:levels]
-    quantiles = weighted_quantiles(few.y, few.weights, balanced) * int(intercept)
-    base = jnp.concatenate([quantiles, jnp.zeros_like(start.slopes)])
+    base = xp.concatenate([starting_intercepts(scaled) * int(intercept), 0 * start.slopes])
     width = bandwidth_rule(start.scale, data) / bandwidth
-    width = jnp.where(width < 3, 1, width)
-    radius = jnp.maximum(3 * width, start.scale / bandwidth / 2)
-    search = _Search(base, jnp.zeros_like(base), jnp.zeros_like(width), radius, width)
-    state = _State(search, jnp.int32(0), ~(valid & metric.full_rank))
+    width = xp.choose(width < _LEAST_FIRST_STAGE, 0 * width + 1, width)
+    radius = xp.maximum(_FIRST_RADIUS * width, start.scale / bandwidth / 2)
+    search = _Search(base, xp.zeros_like(base), 0 * width, radius, width)
+    state = _State(search, xp.int32(0), ~(valid & metric.full_rank))
 
     def run(state: _State, task: _Task, rows: int | None = None) -> _State:
         step = partial(_step, kernel=kernel, intercept=intercept, rows=rows)
-        return iterate(step, state, task, work=X.shape[0] * (levels + X.shape[1]))
+        return xp.iterate(step, state, task, work=n * (levels + p))
 
     rows = hessian_rows(data)
-    limit = _MOST_STEPS if rows is None or tolerance < ROUGH else _SAMPLED_STEPS
+    limit = _MOST_STEPS if rows is None or tolerance < ROUGH else _MOST_SAMPLED_STEPS
     state = run(state, task, rows)
     if rows is not None and tolerance < ROUGH:
         # A sample can miss the few rows that decide a rare column.
-        resumed = state._replace(done=state.steps <= _SAMPLED_STEPS)
-        state = redo_unless(resumed.done, resumed, run, task)
+        resumed = state._replace(done=state.steps <= _MOST_SAMPLED_STEPS)
+        state = xp.redo_unless(resumed.done, resumed, run, task)
 
     found = state.search.base * bandwidth
     slopes = start.slopes + found[levels:]
     status = first_failure(
         (~valid, Status.NOT_FINITE),
         (~metric.full_rank, Status.SINGULAR),
-        (~jnp.isfinite(found + state.search.move).all(), Status.NOT_FINITE),
+        (~xp.isfinite(found + state.search.move).all(), Status.NOT_FINITE),
         (state.steps > limit, Status.OUT_OF_STEPS),
     )
     return Fit(start.uncentred(found[:levels], slopes), slopes, status, state.steps), metric

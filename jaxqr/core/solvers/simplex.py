@@ -9,15 +9,13 @@ of B⁻¹ to the line's minimum, and the pair that it meets there enters.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
-
-from jaxqr.core.numerics.arrays import choose
-from jaxqr.core.numerics.linalg import total
-from jaxqr.core.numerics.loops import iterate
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.tolerances import tolerances
 
 # In place of a row: a coefficient pinned to its start, until a pair replaces it or for good.
 PINNED = -1
+_FIRST_ROUNDINGS = 8
+_SPARE_PIVOTS, _PIVOTS_PER_COEFFICIENT = 200, 50
 
 
 class Pairs(NamedTuple):
@@ -28,28 +26,40 @@ class Pairs(NamedTuple):
     rows: Array  # (1, m) or (K, m), their numbers in the whole data
     taus: Array
     metric: Array  # Σ w x x'
-    outside: Array  # (K + p,) the gradient of the pairs that are not in play
+    units: Array  # (K + p,) the size of each entry of z
+    offset: Array  # (K + p,) the gradient of the pairs that are not in play
 
-    def fitted(self, coefficients: Array) -> Array:
+    def fitted(self, coefficients: Array, rows: slice = slice(None)) -> Array:
         levels = self.taus.shape[0]
-        return coefficients[:levels, None] + jnp.atleast_2d(self.X @ coefficients[levels:])
+        along = self.X[..., rows, :] @ coefficients[levels:]
+        return coefficients[:levels, None] + (along[None] if along.ndim == 1 else along)
 
-    def scores(self, residuals: Array) -> Array:
+    def scores(self, residuals: Array, rows: slice = slice(None)) -> Array:
         """w ψ_τ(r), and 0 on the basis."""
-        taus = self.taus[:, None]
-        return self.weights * jnp.where(residuals > 0, taus, jnp.where(residuals < 0, taus - 1, 0))
+        xp, taus = namespace(residuals), self.taus[:, None]
+        signs = xp.where(residuals > 0, taus, xp.where(residuals < 0, taus - 1, 0))
+        return self.weights[:, rows] * signs
+
+    def score_sums(self, scores: Array, rows: slice = slice(None)) -> Array:
+        """Σ scores · z."""
+        xp = namespace(scores)
+        if self.X.ndim == 2:
+            by_row = scores[0] if scores.shape[0] == 1 else scores.sum(axis=0)
+            for_slopes = xp.over_rows(by_row, self.X[rows])
+        else:
+            for_slopes = xp.over_rows(scores.ravel(), self.X.reshape(scores.size, self.X.shape[2]))
+        return xp.concatenate([scores.sum(axis=1), for_slopes])
 
     def gradient(self, residuals: Array) -> Array:
-        scores = self.scores(residuals)
-        if self.X.ndim == 2:
-            for_slopes = total(self.X, scores.sum(axis=0))
-        else:
-            for_slopes = jnp.einsum("km,kmp->p", scores, self.X)
-        return self.outside - jnp.concatenate([scores.sum(axis=1), for_slopes])
+        def in_block(rows: slice) -> tuple[tuple, tuple]:
+            return (self.score_sums(self.scores(residuals[:, rows], rows), rows),), ()
 
-    def units(self) -> Array:
-        """The size of each entry of z."""
-        return jnp.concatenate([jnp.ones_like(self.taus), jnp.sqrt(jnp.diagonal(self.metric))])
+        return self.offset - namespace(residuals).in_blocks(in_block, *self.work)[0][0]
+
+    @property
+    def work(self) -> tuple[int, int]:
+        """The rows of one pass, and the array elements that it touches for each."""
+        return self.X.shape[-2], self.X.shape[-1] + 4 * self.taus.shape[0]
 
 
 class Vertex(NamedTuple):
@@ -67,115 +77,92 @@ class Walk(NamedTuple):
 
 
 def off_zero(residuals: Array) -> Array:
-    return jnp.where(residuals == 0, jnp.finfo(residuals.dtype).tiny ** 0.5, residuals)
+    least = tolerances(residuals.dtype).underflow
+    return namespace(residuals).where(residuals == 0, least, residuals)
 
 
 def violations(vertex: Vertex, duals: Array) -> Array:
     """How far each entry of u is outside its bounds; negative inside them."""
-    return jnp.maximum(vertex.bounds[0] - duals, duals - vertex.bounds[1])
+    return namespace(duals).maximum(vertex.bounds[0] - duals, duals - vertex.bounds[1])
 
 
-def rounding(vertex: Vertex, pairs: Pairs, steps: Array) -> Array:
-    """How far rounding can move u, after so many updates of B⁻¹."""
-    eps = jnp.finfo(vertex.inverse.dtype).eps
-    return eps * (8 + steps.astype(eps.dtype)) * (pairs.units() @ jnp.abs(vertex.inverse))
+def sensitivities(vertex: Vertex, pairs: Pairs) -> Array:
+    """How far each entry of u can move, if each of the gradient's moves by its own unit."""
+    return pairs.units @ abs(vertex.inverse)
 
 
-def must_leave(vertex: Vertex, duals: Array, slack: Array) -> Array:
+def rounding(steps: Array, dtype: Array) -> Array:
+    """The relative error of B⁻¹ after so many updates."""
+    return tolerances(dtype).rounding * (_FIRST_ROUNDINGS + steps.astype(dtype))
+
+
+def must_leave(vertex: Vertex, excess: Array, slack: Array) -> Array:
     """Pins first, while there are any; then the pairs that break their bounds."""
+    xp = namespace(excess)
     pinned = (vertex.members[1] == PINNED) & (vertex.bounds[1] == 0)
-    return jnp.where(pinned.any(), pinned, violations(vertex, duals) > slack)
+    return xp.branch(pinned.any(), lambda: pinned, lambda: excess > slack)
 
 
-class _Bracket(NamedTuple):
-    short: Array  # the first crossing that may be the minimum
-    long: Array  # the last
-    guess: Array
-    closed: Array
+def _pivot(walk: Walk, task: tuple[Pairs, Array]) -> Walk:
+    (pairs, limit), vertex, xp = task, walk.vertex, namespace(walk.residuals)
+    duals = (pairs.offset - pairs.score_sums(pairs.scores(walk.residuals))) @ vertex.inverse
+    excess, sensitivity = violations(vertex, duals), sensitivities(vertex, pairs)
+    slack = rounding(walk.steps, duals.dtype) * sensitivity
+    candidates = must_leave(vertex, excess, slack)
+    wanted, stay = candidates.any() & (walk.steps < limit), Walk(*walk[:3], xp.bool_(True))
+
+    def slide() -> Walk:
+        slot = xp.where(candidates, excess * xp.rsqrt(_edge_lengths(vertex, pairs)), -1).argmax()
+        edge = vertex.inverse[:, slot]
+        direction = xp.choose(duals[slot] > vertex.bounds[1, slot], -edge, edge)
+        rates = pairs.fitted(direction)
+        speeds, crossings = abs(rates), walk.residuals / rates
+        # A pair that the edge moves only by rounding would make the basis singular.
+        moving = speeds > tolerances(rates.dtype).long_rounding * sensitivity[slot]
+        crossings = xp.where((crossings > 0) & moving & (pairs.weights > 0), crossings, xp.inf)
+        needed = xp.choose(wanted, excess[slot] - slack[slot], 0 * slack[slot])
+        length, place = xp.first_reaching(crossings, pairs.weights * speeds, needed)
+
+        # The edge moves the leaving pair at a rate of 1, and the rest of the basis not at all.
+        on_basis = ((walk.residuals == 0) & (speeds < 0.5)) | xp.only_at(place, rates.shape)
+        residuals = xp.where(on_basis, 0, off_zero(walk.residuals - length * rates))
+        moved = _exchange(vertex, pairs, slot, place, length * direction)
+        ahead = Walk(moved, residuals, walk.steps + 1, xp.bool_(False))
+        return xp.choose(wanted & (length < xp.inf), ahead, stay)
+
+    return xp.skip_unless(wanted, slide, stay)
 
 
-def _line_minimum(crossings: Array, masses: Array, needed: Array) -> Array:
-    """The first crossing by which the masses add up to `needed`, or infinity.
-
-    Probes extrapolate until one passes it, then bisect, so no sort is needed.
-    """
-
-    def probe(bracket: _Bracket) -> _Bracket:
-        short, long, guess, _ = bracket
-        trial = jnp.maximum(short, guess)
-        passed = crossings <= trial
-        # One pass for three answers: the mass, and the crossings on either side of the trial.
-        mass, before, after = lax.reduce(
-            (
-                jnp.where(passed, masses, 0),
-                jnp.where(passed, crossings, 0),
-                jnp.where(passed, jnp.inf, crossings),
-            ),
-            (zero, zero, zero + jnp.inf),
-            lambda a, b: (a[0] + b[0], jnp.maximum(a[1], b[1]), jnp.minimum(a[2], b[2])),
-            (0, 1),
-        )
-        enough = (mass >= needed) & (mass > 0)
-        short, long = jnp.where(enough, short, after), jnp.where(enough, before, long)
-        ahead = trial * jnp.minimum(needed / mass, 1e3)
-        middle = jnp.sqrt(short) * jnp.sqrt(long)
-        guess = jnp.where(jnp.isinf(long), ahead, jnp.where(middle < long, middle, 0))
-        return _Bracket(short, long, guess, ~(short < long) | jnp.isnan(guess))
-
-    zero = jnp.zeros_like(needed)
-    first = _Bracket(crossings.min(), zero + jnp.inf, zero, jnp.array(False))
-    return lax.while_loop(lambda bracket: ~bracket.closed, probe, first).long
+def _edge_lengths(vertex: Vertex, pairs: Pairs) -> Array:
+    """Each edge's mean squared change in the fitted values, by which the steepest is chosen."""
+    levels = pairs.taus.shape[0]
+    intercepts, slopes = vertex.inverse[:levels], vertex.inverse[levels:]
+    lengths = (slopes * (pairs.metric @ slopes)).sum(axis=0)
+    return lengths + (intercepts * intercepts).sum(axis=0) / levels
 
 
-def _pivot(walk: Walk, data: tuple[Pairs, Array]) -> Walk:
-    (pairs, limit), vertex, residuals = data, walk.vertex, walk.residuals
-    levels, inverse = pairs.taus.shape[0], vertex.inverse
-    duals = pairs.gradient(residuals) @ inverse
-    slack = rounding(vertex, pairs, walk.steps)
-    excess, candidates = violations(vertex, duals), must_leave(vertex, duals, slack)
-
-    # The steepest edge, by the change in the fitted values.
-    lengths = (inverse[:levels] ** 2).mean(axis=0)
-    lengths += (inverse[levels:] * (pairs.metric @ inverse[levels:])).sum(axis=0)
-    slot = jnp.argmax(jnp.where(candidates, excess * lax.rsqrt(lengths), -1))
-    edge = inverse[:, slot]
-    direction = jnp.where(duals[slot] > vertex.bounds[1, slot], -edge, edge)
-
-    # A pair that the edge moves only by rounding would make the basis singular.
-    rates = pairs.fitted(direction)
-    noise = jnp.finfo(rates.dtype).eps ** 0.75 * (pairs.units() @ jnp.abs(edge))
-    meets = (residuals * jnp.sign(rates) > 0) & (jnp.abs(rates) > noise) & (pairs.weights > 0)
-    crossings = jnp.where(meets, residuals / rates, jnp.inf)
-    needed = jnp.where(candidates.any(), excess[slot] - slack[slot], 0)
-    length = _line_minimum(crossings, pairs.weights * jnp.abs(rates), needed)
-    positions = jnp.arange(crossings.size, dtype=jnp.int32).reshape(crossings.shape)
-    position = jnp.where(crossings == length, positions, 0).max()
-    level, column = jnp.divmod(position, crossings.shape[1])
-
+def _exchange(vertex: Vertex, pairs: Pairs, slot: Array, place: Array, move: Array) -> Vertex:
+    """The vertex at which the pair at the flat `place` has taken over `slot`."""
+    xp, inverse = namespace(move), vertex.inverse
+    level, column = divmod(place, pairs.X.shape[-2])
     own = level % pairs.weights.shape[0]
     x = pairs.X[column] if pairs.X.ndim == 2 else pairs.X[level, column]
     weight, tau = pairs.weights[own, column], pairs.taus[level]
-    entering = inverse[level] + x @ inverse[levels:]
-    replaced = jnp.arange(inverse.shape[0]) == slot
-    moved = Vertex(
-        vertex.coefficients + length * direction,
-        inverse
-        - edge[:, None] * (jnp.where(replaced, entering - 1, entering) / entering[slot])[None],
-        jnp.where(
-            replaced[None], jnp.stack([level, pairs.rows[own, column]])[:, None], vertex.members
-        ),
-        jnp.where(replaced[None], weight * jnp.stack([tau - 1, tau])[:, None], vertex.bounds),
-    )
-    # The edge moves the leaving pair at a rate of 1, and the rest of the basis not at all.
-    on_basis = ((residuals == 0) & (jnp.abs(rates) < 0.5)) | (positions == position)
-    moved_residuals = jnp.where(on_basis, 0, off_zero(residuals - length * rates))
-    stopped = ~candidates.any() | ~jnp.isfinite(length) | (walk.steps >= limit)
-    return choose(
-        stopped, walk._replace(done=stopped), Walk(moved, moved_residuals, walk.steps + 1, stopped)
+    entering = inverse[level] + x @ inverse[pairs.taus.shape[0] :]
+    replaced = xp.only_at(slot, entering.shape)
+    update = (entering - replaced.astype(entering.dtype)) / entering[slot]
+    member = xp.asarray([level, pairs.rows[own, column]], vertex.members.dtype)
+    bounds = xp.asarray([weight * (tau - 1), weight * tau])
+    return Vertex(
+        vertex.coefficients + move,
+        inverse - inverse[:, slot][:, None] * update[None],
+        xp.where(replaced[None], member[:, None], vertex.members),
+        xp.where(replaced[None], bounds[:, None], vertex.bounds),
     )
 
 
 def descend(walk: Walk, pairs: Pairs) -> Walk:
     """Pivot until the vertex is optimal for these pairs, or an edge meets too few of them."""
-    limit = walk.steps + 200 + 50 * walk.vertex.coefficients.shape[0]
-    return iterate(_pivot, walk, (pairs, limit), work=walk.residuals.size * 2 + pairs.X.size)
+    limit = walk.steps + _SPARE_PIVOTS + _PIVOTS_PER_COEFFICIENT * pairs.units.shape[0]
+    work = walk.residuals.size * 2 + pairs.X.size
+    return namespace(walk.residuals).iterate(_pivot, walk, (pairs, limit), work=work)

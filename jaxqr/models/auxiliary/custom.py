@@ -7,19 +7,20 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from jax.extend.core import jaxpr_as_fun
 
 from jaxqr.errors import JaxqrError
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_column, finite_numbers
+from jaxqr.runtime import forks
+from jaxqr.runtime.frozen import FrozenMoments, as_matrix
 
 
 class Moments(Source):
     """Any conditions E g(columns, θ) = 0, for a JAX function g.
 
+    >>> import jax.numpy as jnp
     >>> def same_mean(columns, theta):
     ...     return jnp.stack([columns["before"] - theta[0], columns["after"] - theta[0]], axis=1)
     >>> unknown, known = Moments(same_mean, start=[0.0]), Moments(same_mean, theta=[3.2])
@@ -84,9 +85,10 @@ class Moments(Source):
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
         data = {name: finite_column(frame, name) for name in self.columns(list(frame))}
         theta = self.theta.ravel()
-        with self._calling():
-            shape = jax.eval_shape(partial(_as_matrix, self.g, self.theta.shape), data, theta).shape
-            moments = _Frozen(self.g, self.theta.shape, list(data))
+        forks.start_jax()
+        with jax.enable_x64(True), self._calling():
+            shape = jax.eval_shape(partial(as_matrix, self.g, self.theta.shape), data, theta).shape
+            moments = FrozenMoments(self.g, self.theta.shape, list(data))
         if len(shape) != 2 or shape[0] != len(frame) or shape[1] == 0:
             raise JaxqrError(
                 f"{self.label} returns shape {shape} for {len(frame)} rows; it must return "
@@ -99,13 +101,14 @@ class Moments(Source):
                 f"an estimated θ needs 1 ≤ d ≤ r, so add moments or fix parameters"
             )
         self._check_rows(moments, data, frame.index)
+        if estimated and not self.unknown:
+            self._check_slopes(moments.slopes(data, theta, shares))
         return Conditions(
             moments,
             data,
             theta,
             [f"moment {j} of {self.label}" for j in range(shape[1])],
             self.names,
-            lambda shares: self._checked_slopes(np.asarray(_slopes(moments, data, theta, shares))),
             self.given_root(self.names, self.names),
             self.unknown,
         )
@@ -121,82 +124,24 @@ class Moments(Source):
                 f"its data from `columns`"
             ) from error
 
-    def _check_rows(self, moments: "_Frozen", data: dict, labels: pd.Index) -> None:
-        finite, across = jax.device_get(_faults(moments, data, self.theta.ravel()))
-        if not finite:
-            row, moment = np.argwhere(~np.isfinite(moments.whole(data, self.theta.ravel())))[0]
-            raise JaxqrError(
-                f"moment {moment} of {self.label} is not finite in row {labels[row]}; "
-                f"correct the function, θ or the row"
-            )
+    def _check_rows(self, moments: FrozenMoments, data: dict, labels: pd.Index) -> None:
+        finite = np.isfinite(moments(data, self.theta.ravel()))
+        across = moments.across_rows(data, self.theta.ravel())
         if across.any():
             raise JaxqrError(
                 f"moment {across.argmax()} of {self.label} depends on other rows, as a mean or a "
                 f"lag does; put that quantity in θ or in a column"
             )
+        if not finite.all():
+            row, moment = np.argwhere(~finite)[0]
+            raise JaxqrError(
+                f"moment {moment} of {self.label} is not finite in row {labels[row]}; "
+                f"correct the function, θ or the row"
+            )
 
-    def _checked_slopes(self, slopes: np.ndarray) -> np.ndarray:
+    def _check_slopes(self, slopes: np.ndarray) -> None:
         if (flat := ~(np.abs(slopes).max(axis=0) > 0)).any():
             raise JaxqrError(
                 f"{self.label} has no slope in {self.names[flat.argmax()]}, so that parameter can "
                 f"only be known exactly; for a quantile, use KnownQuantiles"
             )
-        return slopes
-
-
-def _as_matrix(g: Callable, shape: tuple[int, ...], data: dict, theta: Any) -> Array:
-    values = jnp.asarray(g(dict(data), theta.reshape(shape)), theta.dtype)
-    return values[:, None] if values.ndim == 1 else values
-
-
-class _Frozen:
-    """g as it is now, on a flat θ, applied row by row.
-
-    g may read variables that change, such as a loop's. Were it called again later, lazy standard
-    errors would see new values, and were it compared by identity, jit would reuse old ones.
-    """
-
-    def __init__(self, g: Callable, shape: tuple[int, ...], names: list[str]) -> None:
-        self.arguments, self.whole = (g, shape, names), partial(_as_matrix, g, shape)
-        with jax.enable_x64(True):
-            row = {name: np.zeros(1) for name in names}
-            self.jaxpr = jax.make_jaxpr(self.whole)(row, np.zeros(shape).ravel())
-        self.key = (id(g), *names, str(self.jaxpr), *_constants(self.jaxpr))
-
-    def __call__(self, data: dict[str, Array], theta: Array) -> Array:
-        def one_row(row: dict[str, Array]) -> Array:
-            return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(row), theta)[0].ravel()
-
-        return jax.vmap(one_row)({name: column[:, None] for name, column in data.items()})
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Frozen) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return _Frozen, self.arguments
-
-
-def _constants(part: Any) -> Iterator[bytes]:
-    """The arrays that a jaxpr's text leaves out, also those within a jit, a loop or a branch."""
-    yield from (np.asarray(constant).tobytes() for constant in getattr(part, "consts", ()))
-    for equation in getattr(part, "eqns", ()):
-        yield from (np.asarray(x.val).tobytes() for x in equation.invars if hasattr(x, "val"))
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            yield from _constants(inner)
-
-
-@partial(jax.jit, static_argnums=0)
-def _faults(moments: _Frozen, data: dict, theta: Array) -> tuple[Array, Array]:
-    """Whether g is finite, and for each moment whether rows affect one another."""
-    some = {name: column[:: max(1, len(column) // 1000)] for name, column in data.items()}
-    whole = moments.whole(some, theta)
-    same = jnp.abs(moments(some, theta) - whole).max(axis=0) <= 1e-6 * jnp.abs(whole).max(axis=0)
-    return jnp.isfinite(moments.whole(data, theta)).all(), ~same
-
-
-@partial(jax.jit, static_argnums=0)
-def _slopes(moments: _Frozen, data: dict, theta: Array, shares: Array) -> Array:
-    return jax.jacfwd(lambda theta: shares @ moments(data, theta))(theta)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.information import kish_rows
+from jaxqr.estimation.moments import MeanMoments
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_column, finite_number
 from jaxqr.models.inputs import frames
 
@@ -124,7 +125,7 @@ class KnownQuantiles(Source):
         return [self.column]
 
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
-        values, rows, means = finite_column(frame, self.column), kish_rows(shares), []
+        values, rows, means = finite_column(frame, self.column), effective_size(shares), []
         for level, quantile in self.quantiles.items():
             # Rows at the quantile count half. That is off by up to half their share, which must
             # stay under half a standard error.
@@ -206,22 +207,15 @@ def _covers(shares: list[_Mean]) -> bool:
     return bool(np.all(sum(mean.values for mean in shares)))
 
 
-def _mean_moments(data: tuple[Any, Any], theta: Any) -> Any:
-    values, members = data
-    centred = values - theta[None, :]
-    return centred if members is None else members * centred
-
-
 def _conditions(means: list[_Mean], root: np.ndarray | None) -> Conditions:
     values = np.stack([mean.values for mean in means], axis=1)
     groups = [mean.members for mean in means if mean.members is not None]
     members = np.stack(groups, axis=1) if groups else None
     return Conditions(
-        _mean_moments,
+        MeanMoments(),
         (values, members),
         np.array([mean.target for mean in means]),
         [mean.description for mean in means],
         [mean.name for mean in means],
-        lambda shares: -np.diag(np.ones(len(means)) if members is None else shares @ members),
         root,
     )

@@ -1,5 +1,6 @@
 """Least-squares coefficients that were estimated on other rows."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.information import regression_moments
+from jaxqr.estimation.moments import RegressionMoments
+from jaxqr.models.auxiliary import overlap
 from jaxqr.models.auxiliary.source import Conditions, Source, finite_numbers
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.formula.design import FormulaDesign
@@ -52,12 +54,15 @@ class ExternalRegression(Source):
         self._design: FormulaDesign | None = None
         self._root: np.ndarray | None = None
         self._columns: list[str] = []
+        self._rows: np.ndarray | None = None  # fingerprints, until `includes_sample` is known
 
     @classmethod
-    def fit(cls, formula: str, data: Any, *, includes_sample: bool = False) -> "ExternalRegression":
+    def fit(
+        cls, formula: str, data: Any, *, includes_sample: bool | None = None
+    ) -> "ExternalRegression":
         """Least squares on the complete rows of `data`, with its sandwich (HC1) covariance.
 
-        Pass `includes_sample=True` where the sample's rows are among those of `data`.
+        Unless `includes_sample` says so, each fit looks for its own rows among those of `data`.
         """
         X, y, design = build(formula, data)
         Z, terms = _with_intercept(X, design)
@@ -84,12 +89,21 @@ class ExternalRegression(Source):
             pd.Series(np.linalg.solve(triangle, projection), index=terms),
             pd.DataFrame(root @ root.T, index=terms, columns=terms),
             len(y),
-            includes_sample=includes_sample,
+            includes_sample=bool(includes_sample),
         )
         # The design carries the outside data's levels, knots and centres over to the sample.
         fitted._design, fitted._root = design, root
         fitted._columns = FormulaPlan(formula, frames.column_names(data)).columns
+        fitted._rows = overlap.fingerprints(y, X) if includes_sample is None else None
         return fitted
+
+    def applied_to(self, frame: pd.DataFrame) -> "ExternalRegression":
+        if self._rows is None or self._design is None:
+            return self
+        ours = overlap.fingerprints(self._design.outcome(frame), self._design.new_rows(frame)[0])
+        settled = copy.copy(self)
+        settled.includes_sample = overlap.includes(self._rows, ours)
+        return settled
 
     def __repr__(self) -> str:
         return f"ExternalRegression({self.formula!r}, {self.coef.to_dict()}, nobs={self.nobs})"
@@ -115,12 +129,11 @@ class ExternalRegression(Source):
         with one_blas_thread(X):
             instruments = Z - np.append(0, shares @ X) if design.intercept else Z
         return Conditions(
-            regression_moments,
+            RegressionMoments(),
             (instruments, Z, y),
             coef[terms].to_numpy(),
             [f"the outside regression's equation for {term}" for term in terms],
             terms,
-            lambda shares: -(instruments * shares[:, None]).T @ Z,
             self.given_root(list(coef.index), terms) if self._root is None else self._root,
         )
 

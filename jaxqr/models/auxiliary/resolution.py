@@ -1,19 +1,16 @@
 """From the user's sources of information and the sample's rows to one `Information`."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.information import Information, kish_rows
+from jaxqr.estimation.information import Information
+from jaxqr.estimation.moments import StackedMoments
 from jaxqr.models.auxiliary.source import Conditions, Source
 from jaxqr.models.inputs import frames
 
@@ -45,15 +42,15 @@ def resolve(
         if name not in available:
             raise frames.no_such_column(name, available)
 
-    with jax.enable_x64(True):
-        parts = [source.conditions(frame, shares) for source in sources]
-        roots = [_root(source, part, shares) for source, part in zip(sources, parts, strict=True)]
-        shared = [source.includes_sample for source in sources]
-        independent = [None if ours else root for root, ours in zip(roots, shared, strict=True)]
-        weighed = [part for part, root in zip(parts, independent, strict=True) if root is not None]
-        rows = None
-        if weighed and (clusters is not None or np.ptp(shares) > 0):
-            rows = effective_rows(np.hstack([part.values() for part in weighed]), shares, clusters)
+    sources = [source.applied_to(frame) for source in sources]
+    parts = [source.conditions(frame, shares) for source in sources]
+    roots = [_root(source, part, shares) for source, part in zip(sources, parts, strict=True)]
+    shared = [source.includes_sample for source in sources]
+    independent = [None if ours else root for root, ours in zip(roots, shared, strict=True)]
+    weighed = [part for part, root in zip(parts, independent, strict=True) if root is not None]
+    rows = None
+    if weighed and (clusters is not None or np.ptp(shares) > 0):
+        rows = effective_rows(np.hstack([part.values() for part in weighed]), shares, clusters)
 
     def by_moment(values: list[Any]) -> np.ndarray:
         return np.repeat(values, [len(part.moment_names) for part in parts])
@@ -61,7 +58,7 @@ def resolve(
     sizes, unknown = [part.theta.size for part in parts], [part.unknown for part in parts]
     outside_rows = [source.nobs if source.includes_sample else math.inf for source in sources]
     information = Information(
-        _Stacked(tuple(part.moments for part in parts), tuple(sizes)),
+        StackedMoments(tuple(part.moments for part in parts), tuple(sizes)),
         tuple(part.data for part in parts),
         np.concatenate([part.theta for part in parts]),
         independent_root=_joined(independent, sizes),
@@ -93,8 +90,6 @@ def _root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarray | 
         )
     if part.root is None and math.isfinite(source.nobs):
         return part.root_from_rows(shares, source.nobs)
-    if part.root is not None:
-        part.slopes(shares)  # refuses a parameter whose noise could not reach the covariance
     return part.root
 
 
@@ -119,7 +114,7 @@ def effective_rows(g: np.ndarray, shares: np.ndarray, clusters: np.ndarray | Non
     basis, spreads, _ = np.linalg.svd(g[:, sizes > 0] / sizes[sizes > 0], full_matrices=False)
     totals = np.sqrt(shares)[:, None] * basis[:, spreads > 1e-9]
     if totals.size == 0:
-        return np.asarray(kish_rows(shares))
+        return np.asarray(effective_size(shares))
     if clusters is not None:
         totals = np.stack([np.bincount(clusters, column) for column in totals.T], axis=1)
         totals *= math.sqrt(len(totals) / max(len(totals) - 1, 1))
@@ -133,16 +128,3 @@ def _theta_names(parts: list[Conditions]) -> list[str]:
         for position, part in enumerate(parts)
         for name in part.theta_names
     ]
-
-
-@dataclass(frozen=True)
-class _Stacked:
-    """Several moment functions side by side, each with its own slice of θ."""
-
-    parts: tuple[Callable, ...]
-    sizes: tuple[int, ...]
-
-    def __call__(self, data: tuple, theta: Array) -> Array:
-        thetas = [theta[a:b] for a, b in pairwise([0, *accumulate(self.sizes)])]
-        values = [g(*arguments) for g, *arguments in zip(self.parts, data, thetas, strict=True)]
-        return jnp.concatenate(values, axis=1)

@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
 
@@ -17,17 +18,20 @@ from jaxqr.models.inputs import frames
 class Conditions:
     """One source of information, applied to the sample's rows."""
 
-    moments: Callable[[Any, Any], Any]
+    moments: MomentFunction
     data: Any
     theta: np.ndarray
     moment_names: list[str]
     theta_names: list[str]
-    slopes: Callable[[np.ndarray], np.ndarray]  # of the mean moments in θ, given the rows' shares
     root: np.ndarray | None = None  # of the covariance of θ's outside estimate, if that is given
     unknown: bool = False
 
     def values(self) -> np.ndarray:
         return np.asarray(self.moments(self.data, self.theta))
+
+    def slopes(self, shares: np.ndarray) -> np.ndarray:
+        """Of the mean moments in θ."""
+        return slopes(self.moments, self.data, self.theta, shares)
 
     def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
         """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
@@ -71,6 +75,10 @@ class Source(ABC):
     @abstractmethod
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
         """The moments on complete rows, whose base weights sum to 1."""
+
+    def applied_to(self, frame: pd.DataFrame) -> "Source":
+        """This source, with what only the sample can tell filled in."""
+        return self
 
     def given_root(self, listed: list[str], wanted: list[str]) -> np.ndarray | None:
         """A root of `cov`, its rows in the order `wanted`. An array follows the order `listed`."""

@@ -21,8 +21,6 @@ from jaxqr.models.inputs.rows import (
 )
 from jaxqr.runtime.triangular import first_dependence
 
-# Up to this size a fit keeps its own copy of X. A larger X is borrowed, and watched for changes.
-_COPIED_CELLS = 2**20
 _NO_COLUMNS = pd.DataFrame()
 
 
@@ -34,22 +32,11 @@ class Sample:
     labels: pd.Index
     design: FormulaDesign | ArrayDesign
     regressor: pd.Series | None  # the data's one column behind X, where there is just one
-    borrowed_total: float | None = None
+    borrowed: bool = False  # whether X is still the user's own array
 
     @property
     def terms(self) -> list[str]:
         return ["Intercept"] * self.design.intercept + self.design.terms
-
-    def check_unchanged(self) -> None:
-        if self.borrowed_total is not None and total(self.X) != self.borrowed_total:
-            raise JaxqrError(
-                "X has been changed since the fit, which keeps no copy of so large an array; "
-                "fit again, or pass X.copy()"
-            )
-
-    def __getstate__(self) -> dict[str, Any]:
-        self.check_unchanged()
-        return vars(self) | {"borrowed_total": None}
 
 
 def from_formula(
@@ -86,45 +73,53 @@ def from_arrays(
     given_X: Any, given_y: Any, weights: Any, cluster: Any, aux: Any, intercept: bool
 ) -> tuple[Sample, pd.DataFrame]:
     """As `from_formula`. A large float64 X without missing values is read once and not copied."""
-    several_columns = frames.is_frame(given_y) and len(frames.column_names(given_y)) > 1
+    framed = not isinstance(given_y, np.ndarray) and frames.is_frame(given_y)
+    several_columns = framed and len(frames.column_names(given_y)) > 1
     if given_y is None or isinstance(given_y, str) or several_columns:
         raise JaxqrError("give a formula and a frame, as in ('y ~ x', data), or arrays X and y")
     X, names, labels = as_matrix(given_X)
     if labels is None and isinstance(given_y, pd.Series) and len(given_y) == len(X):
         labels = given_y.index
-    y = frames.numbers(frames.vector(given_y, "y", len(X), labels))
+    y = _response(given_y, len(X), labels)
     terms = names or [f"x{j + 1}" for j in range(X.shape[1])]
     response = getattr(given_y, "name", None) if names else None
     response = response if isinstance(response, str) and response else "y"
     design = ArrayDesign(response, terms, intercept, named=bool(names))
 
-    unnamed = pd.DataFrame(index=pd.RangeIndex(len(X)) if labels is None else labels)
-    options = _row_options({}, unnamed.index, labels is not None, weights, cluster)
-    checksum = total(X)
-    clean = bool(np.isfinite(checksum))
+    labelled, labels = labels is not None, pd.RangeIndex(len(X)) if labels is None else labels
+    clean = bool(np.isfinite(total(X)))
     incomplete = np.isnan(y) if clean else np.isnan(y) | missing_in_matrix(X)
-    rows = choose_rows(unnamed.index, incomplete, *options)
-    borrowed = isinstance(rows.kept, slice) and X.size > _COPIED_CELLS
-    X = X.copy() if isinstance(rows.kept, slice) and not borrowed else X[rows.kept]
-    y, labels = np.array(y[rows.kept]), unnamed.index[rows.kept]
-    if not np.isfinite(total(y)):
+    rows = choose_rows(labels, incomplete, *_row_options({}, labels, labelled, weights, cluster))
+    borrowed = isinstance(rows.kept, slice)
+    X, y, labels = (
+        (X, y.copy(), labels) if borrowed else (X[rows.kept], y[rows.kept], labels[rows.kept])
+    )
+    if np.isinf(y).any():
         refuse_infinite(y[:, None], [response], labels)
     if not clean:
         refuse_infinite(X, terms, labels)
+    regressor = pd.Series(X[:, 0].copy(), name=terms[0], copy=False) if len(terms) == 1 else None
+    sample = _checked(Sample(X, y, rows, labels, design, regressor, borrowed))
+    if aux is None:
+        return sample, _NO_COLUMNS
 
     columns = dict(zip([*terms, response], [*X.T, y], strict=True))
     extra = _auxiliary_columns(aux, list(columns))
     if absent := [name for name in extra if name not in columns]:
         raise frames.no_such_column(absent[0], list(columns))
-    regressor = pd.Series(X[:, 0], name=terms[0], copy=False) if len(terms) == 1 else None
-    sample = Sample(X, y, rows, labels, design, regressor, checksum if borrowed else None)
-    return _checked(sample), pd.DataFrame({name: columns[name] for name in extra}, index=labels)
+    return sample, pd.DataFrame({name: columns[name] for name in extra}, index=labels)
+
+
+def _response(given: Any, rows: int, labels: pd.Index | None) -> np.ndarray:
+    if type(given) is np.ndarray and given.dtype == np.float64 and given.shape == (rows,):
+        return given
+    return frames.numbers(frames.vector(given, "y", rows, labels))
 
 
 def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
     if aux is None:
         return []
-    from jaxqr.models.auxiliary import columns_of
+    from jaxqr.models.auxiliary.resolution import columns_of
 
     return list(dict.fromkeys(columns_of(aux, available)))
 

@@ -3,37 +3,35 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
-from jaxqr.core.el import el_weights
+from jaxqr.core.el import solve_el
 from jaxqr.core.status import Status
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.agreement import agreement_test
-from jaxqr.estimation.information import Information, calibrate, kish_rows
+from jaxqr.estimation.information import Information, calibrate
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.runtime.programs import run_compiled
-from jaxqr.inference.sandwich import padded_fit, variance_ratios
-from jaxqr.models.auxiliary import Resolved
-
-_calibrate = jax.jit(calibrate)
+from jaxqr.inference.agreement import agreement_test
+from jaxqr.models.auxiliary.resolution import Resolved
+from jaxqr.runtime import programs
+from jaxqr.runtime.driver import Solution
 
 
 class AuxTest(NamedTuple):
     """The χ² test that the sample comes from a population in which the information is true."""
 
-    statistic: float
+    statistic: float  # the likelihood ratio
     df: int
-    pvalue: float
+    pvalue: float  # of the ratio after its correction for heavy tails
 
 
-def aux_test(problem: Problem, fit: Estimate) -> AuxTest:
+def aux_test(solution: Solution) -> AuxTest:
     from scipy.special import chdtrc
 
-    problem, fit = padded_fit(problem, fit)
-    statistic, df = (v.item() for v in run_compiled(agreement_test, problem, fit.calibration))
-    return AuxTest(statistic, df, float(chdtrc(df, statistic)) if df else 1.0)
+    found = programs.run(agreement_test, solution.staged, solution.staged_estimate)
+    statistic, factor, df = (np.asarray(value).item() for value in found)
+    return AuxTest(statistic, df, float(chdtrc(df, statistic / factor)) if df else 1.0)
 
 
 @dataclass(frozen=True)
@@ -64,15 +62,16 @@ class Diagnostics:
         return rows
 
 
-def diagnose(problem: Problem, fit: Estimate, terms: list[str]) -> Diagnostics:
-    """What the information did to an aided fit. `terms` name the slopes."""
+def diagnose(solution: Solution, terms: list[str], ratios: np.ndarray) -> Diagnostics:
+    """What the information did to a fit. `terms` name the slopes; `ratios` are of variances."""
+    problem, fit = solution.problem, solution.estimate
     assert problem.information is not None
-    slopes = problem.split(variance_ratios(problem, fit))[1]
+    slopes = problem.split(ratios)[1]
     table = pd.DataFrame(slopes.T, index=terms, columns=problem.taus)
     if problem.composite:
         table = pd.DataFrame({"composite": slopes[0]}, index=terms)
 
-    test, weights = aux_test(problem, fit), np.asarray(fit.weights)
+    test, weights = aux_test(solution), np.asarray(fit.weights)
     shares = problem.weights / problem.weights.sum()
     notes = []
     if test.pvalue < 0.05:
@@ -82,14 +81,14 @@ def diagnose(problem: Problem, fit: Estimate, terms: list[str]) -> Diagnostics:
         )
     if problem.information.adjusted:
         notes.append("Adjusted empirical likelihood: the weights only approach the targets.")
-    if kish_rows(weights) < kish_rows(shares) / 2:
+    if effective_size(weights) < effective_size(shares) / 2:
         notes.append(
             "Meeting the information puts most of the weight on a few rows, so the intervals may "
             "be too narrow; use fewer targets or more rows."
         )
     if gain := _lack_of_gain(problem, problem.information, fit, test, table.to_numpy()):
         notes.append(gain)
-    return Diagnostics(test, len(weights), kish_rows(weights), weights.max(), table, notes)
+    return Diagnostics(test, len(weights), effective_size(weights), weights.max(), table, notes)
 
 
 def _lack_of_gain(
@@ -105,7 +104,7 @@ def _lack_of_gain(
         return f"The information cannot help: {reason}, so the weights are unchanged."
     if not ratios.size:
         return None
-    g = _moments(information, fit.calibration.theta)
+    g = information.moments(information.data, fit.calibration.theta)
     g, X = g - g.mean(axis=0), problem.X - problem.X.mean(axis=0)
     basis, _ = np.linalg.qr(X)
     if np.all(np.abs(g - basis @ (basis.T @ g)).max(axis=0) <= 1e-7 * np.abs(g).max(axis=0)):
@@ -118,11 +117,6 @@ def _lack_of_gain(
     return None
 
 
-def _moments(information: Information, theta: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True):
-        return np.asarray(information.moments(information.data, theta))
-
-
 def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
     """Why calibration failed, naming a smallest set of moments that no weights can meet."""
     information, names = resolved.information, np.array(resolved.moment_names)
@@ -130,7 +124,7 @@ def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
         "Check the targets and their units, or use fewer of them; adjusted=True gives weights "
         "that only approach them"
     )
-    g, settled = _moments(information, information.theta), ~resolved.open_moments
+    g, settled = information.moments(information.data, information.theta), ~resolved.open_moments
     low, high = g.min(axis=0), g.max(axis=0)
     one_sided = settled & (low * np.sign(high) >= 0) & (np.abs(low) + np.abs(high) > 0)
     if one_sided.any() and not information.adjusted:
@@ -140,10 +134,10 @@ def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
             f"(by {low[j]:.4g} to {high[j]:.4g}), so no weights can meet it. {remedy}"
         )
 
-    with jax.enable_x64(True):
+    with np.errstate(all="ignore"):
 
         def unreachable(chosen: np.ndarray) -> bool:
-            return bool(el_weights(g * chosen, problem.weights).status != Status.OK)
+            return bool(solve_el(g * chosen, problem.weights).status != Status.OK)
 
         if not information.adjusted and unreachable(settled):
             for j in np.flatnonzero(settled)[::-1]:
@@ -153,7 +147,7 @@ def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
                 f"no weights on these {len(g)} rows can meet {_listed(names[settled])} at once: "
                 f"together they are out of the sample's reach. {remedy}"
             )
-        status = Status(int(_calibrate(information, problem.weights).status))
+        status = Status(int(calibrate(information, problem.weights).status))
 
     unknown = _listed([resolved.theta_names[j] for j in information.free] or ["θ"])
     if status == Status.SINGULAR:

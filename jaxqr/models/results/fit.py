@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Fit(Fitted):
     """A quantile or composite quantile regression. Inference is computed when first asked for.
 
-    Where no honest standard error exists, whatever needs one raises a `JaxqrError` with the
+    Where no sound standard error exists, whatever needs one raises a `JaxqrError` with the
     reason, while `summary` and `tidy` show the coefficients and state it.
     """
 
@@ -73,6 +73,11 @@ class Fit(Fitted):
         return self.layout.like_params(self._certain.errors)
 
     @property
+    def df(self) -> pd.Series | pd.DataFrame:
+        """Each coefficient's degrees of freedom in Student's t, in the shape of `params`."""
+        return self.layout.like_params(self._certain.df)
+
+    @property
     def tvalues(self) -> pd.Series | pd.DataFrame:
         return self.params / self.bse
 
@@ -115,7 +120,7 @@ class Fit(Fitted):
             return None
         from jaxqr.models.results.diagnostics import aux_test
 
-        return aux_test(self._intact, self.estimate)
+        return aux_test(self.solution)
 
     # Derivatives
 
@@ -129,7 +134,7 @@ class Fit(Fitted):
 
         labels = self.layout.labels
         check_size(self.nobs, len(labels), "the influence", "fit fewer levels at a time")
-        values = row_influence(self._intact, self.estimate, self.layout.reported)
+        values = row_influence(self.solution, self.layout.reported)
         return pd.DataFrame(values, self.sample.labels, labels)
 
     def sensitivity(self) -> pd.DataFrame:
@@ -144,7 +149,7 @@ class Fit(Fitted):
         given = [j for j in range(len(self._theta_names)) if j not in free]
         if not given:
             raise JaxqrError("the fit rests on no outside value; give one with aux=")
-        values = outside_sensitivity(self._intact, self.estimate, self.layout.reported)[given]
+        values = outside_sensitivity(self.solution, self.layout.reported)[given]
         return pd.DataFrame(values, [self._theta_names[j] for j in given], self.layout.labels)
 
     # Prediction

@@ -7,18 +7,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.options import SCHEMES
+from jaxqr.inference.methods import residual_df, solution_sandwich
 from jaxqr.inference.residuals import pseudo_r_squared
+from jaxqr.inference.sandwich.assembly import Sandwich
 from jaxqr.inference.wald import WaldTest
 from jaxqr.models import arguments
 from jaxqr.models.inputs.sample import Sample
 from jaxqr.models.inputs.terms import chosen_columns
 from jaxqr.models.results import hypotheses
 from jaxqr.models.results.layout import Layout
-from jaxqr.models.results.resampling import SCHEMES, Bootstrap
+from jaxqr.models.results.refusals import sandwich_vectors
+from jaxqr.models.results.resampling import Bootstrap
 from jaxqr.models.results.uncertainty import Settings, Uncertainty, assess
-from jaxqr.runtime import driver
-from jaxqr.runtime.limits import SANDWICH_COPIES, check_size
+from jaxqr.runtime.driver import Solution
+from jaxqr.runtime.limits import check_size
+from jaxqr.runtime.resampling import run_bootstrap
 
 if TYPE_CHECKING:
     from jaxqr.models.results.diagnostics import Diagnostics
@@ -30,13 +34,14 @@ class Fitted:
     def __init__(
         self,
         sample: Sample,
-        problem: Problem,
-        estimate: Estimate,
+        solution: Solution,
         settings: Settings,
         several: bool,
         theta_names: list[str],
     ) -> None:
-        self.sample, self.problem, self.estimate = sample, problem, estimate
+        self.sample, self.solution = sample, solution
+        problem = self.problem = solution.problem
+        self.estimate = solution.estimate
         self._settings, self._theta_names = settings, theta_names
         terms = sample.design.terms if problem.composite else sample.terms
         self.layout = Layout(terms, problem.taus, problem.composite, several)
@@ -59,7 +64,7 @@ class Fitted:
     @cached_property
     def prsquared(self) -> float | pd.Series:
         """Koenker and Machado's pseudo-R², by level for a list of levels in `rq`."""
-        shares = pseudo_r_squared(self._intact, self.estimate.coefficients, self.estimate.weights)
+        shares = pseudo_r_squared(self.problem, self.estimate.coefficients, self.estimate.weights)
         if self.layout.several and not self.problem.composite:
             return pd.Series(shares, self.layout.levels)
         return float(shares[0])
@@ -72,14 +77,14 @@ class Fitted:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         _, draws, seed = self._settings
-        return assess(self._intact, self.estimate, self.se, lambda: self.bootstrap(draws, seed))
+        return assess(
+            self.solution, self.se, lambda: self._sandwich, lambda: self.bootstrap(draws, seed)
+        )
 
     @property
     def df_resid(self) -> int:
-        """The degrees of freedom of t tests: rows less parameters, or clusters less one."""
-        if self.problem.clusters is None:
-            return self.nobs - len(self.sample.terms)
-        return int(self.problem.clusters.max())
+        """Rows less parameters, or clusters less one. No coefficient's `df` is higher."""
+        return residual_df(self.problem)
 
     def equal_slopes_test(self, terms: str | Sequence[str] | None = None) -> WaldTest:
         """Test that the slopes, or the named ones, are the same at all levels: R's `anova.rq`."""
@@ -95,16 +100,24 @@ class Fitted:
         Clusters are drawn whole. Every draw solves the auxiliary weights again and redraws any
         outside estimate. Long runs show a progress bar unless `progress` is False.
         """
-        raw, used = driver.run_bootstrap(
-            self._intact,
-            self.estimate,
+        raw, used = run_bootstrap(
+            self.solution,
             arguments.whole_number(draws, "draws", least=2),
             arguments.whole_number(seed, "seed", least=0),
             arguments.one_of(scheme, "scheme", SCHEMES),
             progress,
         )
         clustered = self.problem.clusters is not None
-        return Bootstrap(raw, used, scheme, clustered, self.layout, self.estimate.coefficients)
+        coefficients = self.estimate.coefficients
+        unsupported = self._sandwich.unsupported if clustered else np.zeros(len(coefficients), bool)
+        return Bootstrap(raw, used, scheme, clustered, self.layout, coefficients, unsupported)
+
+    @cached_property
+    def _sandwich(self) -> Sandwich:
+        check_size(
+            self.nobs, sandwich_vectors(self.solution), "the sandwich", "fit fewer levels at a time"
+        )
+        return solution_sandwich(self.solution)
 
     @cached_property
     def diagnostics(self) -> "Diagnostics | None":
@@ -113,9 +126,7 @@ class Fitted:
             return None
         from jaxqr.models.results.diagnostics import diagnose
 
-        columns = SANDWICH_COPIES * len(self.estimate.coefficients)
-        check_size(self.nobs, columns, "the diagnostics", "fit fewer levels at a time")
-        return diagnose(self._intact, self.estimate, self.sample.design.terms)
+        return diagnose(self.solution, self.sample.design.terms, self._sandwich.variance_ratio)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row a coefficient. The slopes of `cqr` belong to all levels, so their `tau` is NaN.
@@ -126,11 +137,6 @@ class Fitted:
         if any(self.uncertainty.reasons):
             table["note"] = self.uncertainty.reasons
         return pd.DataFrame(table)
-
-    @property
-    def _intact(self) -> Problem:
-        self.sample.check_unchanged()
-        return self.problem
 
 
 def statistics(uncertainty: Uncertainty, alpha: float) -> dict[str, np.ndarray]:

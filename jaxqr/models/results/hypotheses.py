@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.wald import WaldTest, wald_test
+from jaxqr.inference.wald import WaldTest
 from jaxqr.models.inputs.restrictions import read_restrictions
 from jaxqr.models.results.layout import Layout
 from jaxqr.models.results.uncertainty import Uncertainty
@@ -43,7 +43,7 @@ def linear(
             f"the restrictions have {matrix.shape[1]} columns; give one for each term "
             f"({len(layout.terms)}), or for each row of cov_params() ({len(layout.labels)})"
         )
-    return _test(layout, uncertainty, matrix, values, uncertainty.df)
+    return _test(layout, uncertainty, matrix, values)
 
 
 def equal_slopes(
@@ -58,18 +58,14 @@ def equal_slopes(
         raise JaxqrError("a test of equal slopes needs rq with a regressor and several levels")
     picked = np.eye(len(layout.terms))[layout.positions(slopes)[0]]
     matrix = np.kron(np.diff(np.eye(count), axis=0), picked)
-    df_denom = uncertainty.df if rows is None else rows * count - len(matrix)
+    df_denom = None if rows is None else rows * count - len(matrix)
     return _test(layout, uncertainty, matrix, 0.0, df_denom)
 
 
 def _test(
-    layout: Layout, uncertainty: Uncertainty, matrix: np.ndarray, values: Any, df_denom: int
+    layout: Layout, uncertainty: Uncertainty, matrix: np.ndarray, values: Any, df: int | None = None
 ) -> WaldTest:
-    used = matrix.any(axis=0)
-    positions = np.flatnonzero(used) + layout.reported.start
-    covariance = uncertainty.require(positions)[np.ix_(positions, positions)]
-    coefficients = uncertainty.coefficients[positions]
-    return wald_test(coefficients, covariance, matrix[:, used], values, df_denom)
+    return uncertainty.test(np.pad(matrix, ((0, 0), (layout.reported.start, 0))), values, df)
 
 
 def _numeric(matrix: Any, values: Any) -> tuple[np.ndarray, np.ndarray]:

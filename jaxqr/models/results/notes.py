@@ -30,7 +30,7 @@ def _rough_errors(fit: Fitted) -> list[str]:
     problem, taus, notes = fit.problem, fit.taus, []
     shown = ~np.isnan(fit.uncertainty.errors)
     shown = shown[: len(taus)] if problem.composite else shown.reshape(len(taus), -1).any(axis=1)
-    ties = fit.uncertainty.zero_residuals - len(fit.sample.terms)
+    ties = fit.uncertainty.ties
     if (tied := shown & (ties > max(2, fit.nobs / 20))).any():
         notes.append(
             f"Many residuals are zero at {_levels(taus[tied])}. Standard errors assume a "
@@ -42,14 +42,14 @@ def _rough_errors(fit: Fitted) -> list[str]:
             f"Fewer than {_FEW_TAIL_ROWS} rows lie beyond {_levels(taus[thin])}, so the "
             f"standard errors there are rough."
         )
-    if rare := _rare_columns(fit):
+    if fit.se != "sandwich" and (rare := _rare_columns(fit)):
         notes.append(
             f"Fewer than {_FEW_LEVEL_ROWS} rows inform {', '.join(rare[:6])}"
             f"{' and others' * (len(rare) > 6)}. Standard errors of so rare a level can be far "
-            f"too small; merge it with another."
+            f"too small by this method; use the default."
         )
     if problem.clusters is not None and fit.df_resid + 1 < _FEW_CLUSTERS:
-        notes.append(f"With only {fit.df_resid + 1} clusters, standard errors may be too small.")
+        notes.append(f"With only {fit.df_resid + 1} clusters, the standard errors are rough.")
     return notes
 
 

@@ -12,6 +12,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.student import critical_value
 from jaxqr.models import arguments
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.terms import chosen_columns
@@ -49,7 +50,7 @@ def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
     chosen = chosen_columns(wanted, fit.sample.terms, fit.sample.design.groups)
     tidy, terms = fit.tidy(alpha), chosen[:_MOST_PANELS]
     means = _least_squares(fit)
-    margins = fit.uncertainty.critical_value(alpha) * _least_squares_errors(fit, means)
+    margins = critical_value(max(fit.df_resid, 1), alpha) * _least_squares_errors(fit, means)
     across = math.ceil(math.sqrt(len(terms))) if len(terms) > 3 else len(terms)
     down = math.ceil(len(terms) / across)
     figure = plt.figure(figsize=(max(5.5, 3.8 * across), 3 * down + 0.5), layout="constrained")
@@ -172,7 +173,6 @@ def _has_numeric_regressor(fit: Fitted) -> bool:
 
 
 def _least_squares(fit: Fitted) -> np.ndarray:
-    fit.sample.check_unchanged()
     return least_squares(fit.sample.X, fit.sample.y, fit.estimate.weights, fit.problem.intercept)
 
 

@@ -7,15 +7,21 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inference import distribution
+from jaxqr.inference.methods import solution_sandwich
+from jaxqr.inference.student import critical_value
+from jaxqr.models import arguments
 from jaxqr.models.inputs.rows import refuse_infinite, total
 from jaxqr.models.results.fitted import Fitted
 from jaxqr.runtime.limits import check_size
+
+# Past so many rows, exact degrees of freedom cost much and change an interval by little.
+_FEW_ROWS = 1024
+_AT_ONCE = 192
 
 
 def design_rows(fit: Fitted, data: Any) -> tuple[np.ndarray, pd.Index]:
     """X and the row labels of `data`, or of the fit's own rows."""
     if data is None:
-        fit.sample.check_unchanged()
         return fit.sample.X, fit.sample.labels
     X, labels = fit.sample.design.new_rows(data)
     if not np.isfinite(total(X)):
@@ -36,7 +42,7 @@ def predict(
     X, labels = design_rows(fit, data)
     parts = {"estimate": quantiles(fit, X)}
     if interval:
-        reach = fit.uncertainty.critical_value(alpha) * _errors(fit, X)
+        reach = _reaches(fit, X, arguments.significance(alpha))
         parts |= {"conf_low": parts["estimate"] - reach, "conf_high": parts["estimate"] + reach}
     # Sorting brings both a curve and its band closer to the true, monotone quantiles
     # (Chernozhukov, Fernández-Val and Galichon 2009).
@@ -47,13 +53,41 @@ def predict(
     return pd.concat(tables, axis=1) if interval else tables["estimate"]
 
 
-def _errors(fit: Fitted, X: np.ndarray) -> np.ndarray:
+def _reaches(fit: Fitted, X: np.ndarray, alpha: float) -> np.ndarray:
+    """Half the width of each row's interval at each level."""
     problem, covariance = fit.problem, fit.uncertainty.require(slice(None))
     intercepts, slopes = problem.split(np.arange(len(covariance)))
     Z = np.column_stack([np.ones(len(X)), X]) if problem.intercept else X
     positions = np.column_stack([intercepts, slopes]) if problem.intercept else slopes
-    variances = [np.einsum("ij,ij->i", Z @ covariance[np.ix_(k, k)], Z) for k in positions]
-    return np.sqrt(np.maximum(np.column_stack(variances), 0))
+    blocks = [covariance[np.ix_(k, k)] for k in positions]
+    variances = np.column_stack([np.einsum("ij,ij->i", Z @ block, Z) for block in blocks])
+    if fit.se == "sandwich" and fit.nobs <= _FEW_ROWS and len(X):
+        df = _own_df(fit, np.nan_to_num(Z))
+    else:
+        levels = zip(blocks, fit.uncertainty.df[positions], strict=True)
+        df = np.column_stack([_blended_df(fit, Z, *level) for level in levels])
+    return critical_value(df, alpha) * np.sqrt(np.maximum(variances, 0))
+
+
+def _own_df(fit: Fitted, Z: np.ndarray) -> np.ndarray:
+    """Each prediction's degrees of freedom, as if it were a coefficient: a pass over the sample."""
+    count, parts = len(fit.taus), []
+    for rows in np.array_split(Z, -(-len(Z) // max(_AT_ONCE // count, 1))):
+        if fit.problem.composite:
+            levels = np.repeat(np.eye(count), len(rows), axis=0)
+            rows = np.hstack([levels, np.tile(rows[:, 1:], (count, 1))])
+        parts.append(solution_sandwich(fit.solution, rows).df.reshape(count, -1).T)
+    return np.concatenate(parts)
+
+
+def _blended_df(fit: Fitted, Z: np.ndarray, covariance: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Each slope lends its own as far as it adds to the variance at the sample's centre."""
+    centre = np.zeros(len(df))
+    if fit.problem.intercept:
+        centre = np.append(1, fit.estimate.weights @ fit.problem.X)
+    added = (Z - centre) ** 2 * covariance.diagonal()
+    least = max(centre @ covariance @ centre, np.finfo(float).tiny)
+    return (added.sum(axis=1) + least) / (added @ (1 / df) + least / df.max())
 
 
 def conditional(fit: Fitted, data: Any, values: Any, density: bool) -> pd.DataFrame:

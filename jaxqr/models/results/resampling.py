@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
 from jaxqr.estimation.problem import Draws
+from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
 from jaxqr.models import arguments
 from jaxqr.models.results.layout import Layout
-
-SCHEMES = ("pairs", "exponential")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,6 +22,7 @@ class Bootstrap:
     _clustered: bool
     _layout: Layout
     _coefficients: np.ndarray
+    _unsupported: np.ndarray  # True for a coefficient that too few clusters inform
 
     @property
     def draws(self) -> int:
@@ -48,16 +47,22 @@ class Bootstrap:
 
     @property
     def bse(self) -> pd.Series | pd.DataFrame:
-        return self._layout.like_params(np.nanstd(self.usable(), axis=0, ddof=1))
+        errors = np.nanstd(self.usable(), axis=0, ddof=1)
+        return self._layout.like_params(np.where(self._unsupported, np.nan, errors))
 
     def cov_params(self) -> pd.DataFrame:
-        return self._layout.square(bootstrap_covariance(self.usable()))
+        return self._layout.square(self.covariance())
 
     def conf_int(self, alpha: float = 0.05, kind: str = "percentile") -> pd.DataFrame:
         """Intervals of the `kind` "percentile", "basic" or "normal"."""
         alpha = arguments.significance(alpha)
         ends = bootstrap_interval(self.usable(), self._coefficients, alpha, kind)
-        return self._layout.interval(*ends)
+        return self._layout.interval(*np.where(self._unsupported, np.nan, ends))
+
+    def covariance(self) -> np.ndarray:
+        """Of all coefficients, with NaN for those that too few clusters inform."""
+        lacking = self._unsupported[:, None] | self._unsupported[None, :]
+        return np.where(lacking, np.nan, bootstrap_covariance(self.usable()))
 
     def usable(self) -> np.ndarray:
         """All coefficients by draw, unless too few draws have a solution to stand for the rest."""

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.methods import METHODS
 from jaxqr.models.inputs.terms import chosen_columns
 from jaxqr.models.results.comparison import levels_side_by_side
 from jaxqr.models.results.fitted import Fitted, statistics
 from jaxqr.models.results.notes import notes_on
-from jaxqr.models.results.uncertainty import METHODS
 from jaxqr.report.summary import WIDTH, Summary
 from jaxqr.report.tables import Grid, panels
 
@@ -56,8 +56,12 @@ def _inference(fit: Fitted, alpha: float | None) -> list[tuple[str, str]]:
     """`alpha` is None where the summary shows no intervals."""
     uncertainty = fit.uncertainty
     if uncertainty.bootstrap is None:
-        method = METHODS[fit.se] + (", by cluster" if fit.problem.clusters is not None else "")
-        intervals = f"Student's t with {uncertainty.df:,} degrees of freedom"
+        method = METHODS[fit.se].description + (
+            ", by cluster" if fit.problem.clusters is not None else ""
+        )
+        intervals = (
+            f"Student's t with {_degrees(uncertainty.df, uncertainty.reasons)} degrees of freedom"
+        )
     else:
         method, intervals = uncertainty.bootstrap.describe(), "bootstrap percentiles"
     facts = [("Standard errors", f"{fit.se} ({method})")]
@@ -66,16 +70,21 @@ def _inference(fit: Fitted, alpha: float | None) -> list[tuple[str, str]]:
     return facts
 
 
+def _degrees(df: np.ndarray, reasons: list[str]) -> str:
+    shown = [each for each, reason in zip(df, reasons, strict=True) if not reason] or [0]
+    return " to ".join(dict.fromkeys(f"{each:,.0f}" for each in (min(shown), max(shown))))
+
+
 def _equal_slopes(fit: Fitted, shown: list[str]) -> list[tuple[str, str]]:
     slopes = [term for term in shown if term in fit.sample.design.terms]
     if fit.problem.composite or not slopes or not 1 < len(fit.taus) <= _MOST_LEVELS_TESTED:
         return []
     try:
         test = fit.equal_slopes_test(slopes)
-    except JaxqrError:  # the covariance cannot support the test
-        return []
+    except JaxqrError as error:
+        return [] if any(fit.uncertainty.reasons) else [("Equal slopes", f"not tested: {error}")]
     result = (
-        f"F({test.df}, {test.df_denom}) = {test.statistic:.4g}, p-value {_p_value(test.pvalue)}"
+        f"F({test.df}, {test.df_denom:.0f}) = {test.statistic:.4g}, p-value {_p_value(test.pvalue)}"
     )
     some = len(slopes) < len(fit.sample.design.terms)
     return [("Equal slopes", result + ", for the terms shown" * some)]

@@ -1,0 +1,126 @@
+"""The namespace of JAX's arrays. `eager` says what each primitive does."""
+
+import math
+import sys
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import ndtri
+
+from jaxqr.core.numerics import RECORDS, implicit, lanes, selection, sums, sweeps
+
+T = TypeVar("T")
+
+while_loop, each, stop_gradient, jacobian = lax.while_loop, lax.map, lax.stop_gradient, jax.jacfwd
+iterate, choose, redo_unless = lanes.iterate, lanes.choose, lanes.redo_unless
+implicit_root, void_unless = implicit.implicit_root, implicit.void_unless
+full_precision = implicit.full_precision
+over_rows, gram, row_squares = sums.over_rows, sums.gram, sums.row_squares
+rows_where, nearest_rows = selection.rows_where, selection.nearest_rows
+first_reaching, tally = selection.first_reaching, selection.tally
+rsqrt, sigmoid, softplus, normal_quantile = lax.rsqrt, jax.nn.sigmoid, jax.nn.softplus, ndtri
+
+register = jax.tree_util.register_dataclass
+for record in RECORDS:
+    register(record)
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(jnp, name)
+
+
+def counted_loop(count: int, step: Callable[[Any, T], T], state: T, unroll: bool = False) -> T:
+    return lax.fori_loop(0, count, step, state, unroll=unroll)
+
+
+def for_all(function: Callable[[Array], T], items: list[Array]) -> list[T]:
+    results = lax.map(function, jnp.stack(items))
+    return [jax.tree.map(itemgetter(place), results) for place in range(len(items))]
+
+
+def branch(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    return choose(condition, if_true(), if_false())
+
+
+def skip_unless(needed: Array, compute: Callable[[], T], instead: T) -> T:
+    return compute()
+
+
+def in_blocks(function: Callable[[slice], T], rows: int, cells_per_row: int) -> T:
+    return function(slice(None))
+
+
+def invert_psd(matrix: Array) -> tuple[Array, Array]:
+    return sweeps.invert_psd(sys.modules[__name__], jnp.asarray(matrix))
+
+
+def solve_psd(matrix: Array, rhs: Array) -> Array:
+    return invert_psd(matrix)[0] @ rhs
+
+
+def put(array: Array, index: Any, values: Any) -> Array:
+    return jnp.asarray(array).at[index].set(values, mode="drop")
+
+
+def zeroed(fresh: Array, lines: Array, rows: Array, chosen: Array) -> Array:
+    return fresh.at[lines, jnp.where(chosen, rows, fresh.shape[1])].set(0, mode="drop")
+
+
+def only_at(place: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.arange(math.prod(shape), dtype=place.dtype).reshape(shape) == place
+
+
+def take(array: Array, rows: Array, axis: int) -> Array:
+    return jnp.take(array, rows, axis, mode="clip")
+
+
+def sorted_with(values: Array, weights: Array) -> tuple[Array, Array]:
+    order = jnp.argsort(values)
+    return values[order], weights[order]
+
+
+def ranks(ordered: Array, values: Array) -> Array:
+    return (ordered[None, :-1] < values[:, None]).sum(axis=1, dtype=jnp.int32)
+
+
+def group_sums(values: Array, groups: Array, count: int) -> Array:
+    return jax.ops.segment_sum(values, groups, num_segments=count)
+
+
+def group_count(groups: Array) -> int:
+    return groups.shape[0]
+
+
+def normal_cdf(u: Array) -> Array:
+    return lax.erfc(-u * 0.5**0.5) / 2
+
+
+def outer_sigmoid(a: Array, b: Array) -> Array:
+    odds = jnp.exp(b[None, :] - a[:, None]) if a.shape[0] == 1 else _outer_exp(-a, b)
+    return 1 / (1 + odds)
+
+
+def _outer_exp(a: Array, b: Array) -> Array:
+    """exp(a_k + b_i) from K + n exponentials, saturating at 2^±60.
+
+    exp(a)·exp(b) would overflow, so each factor is split into a mantissa and a power of two, and
+    the powers are added as integers.
+    """
+    info = jnp.finfo(a.dtype)
+    integer = jnp.dtype(f"int{info.bits}")
+    largest = 2.0 ** (info.bits - 3)
+
+    def split(u: Array) -> tuple[Array, Array]:
+        u = jnp.clip(u * 1.4426950408889634, -largest, largest)
+        power = jnp.floor(u)
+        return jnp.exp2(u - power), power.astype(integer)
+
+    # The barrier keeps XLA from fusing the exponentials back into the K × n loop.
+    (a_mantissa, a_power), (b_mantissa, b_power) = lax.optimization_barrier((split(a), split(b)))
+    power = jnp.clip(a_power[:, None] + b_power[None, :], -60, 60)
+    scale = lax.bitcast_convert_type((power + (info.maxexp - 1)) << info.nmant, a.dtype)
+    return a_mantissa[:, None] * b_mantissa[None, :] * scale

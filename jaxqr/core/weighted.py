@@ -1,0 +1,28 @@
+"""Statistics of weighted rows."""
+
+import numpy as np
+
+from jaxqr.core.numerics import Array, namespace
+
+# So many roundings decide alike where a running sum of weights lands on τ itself.
+_ROUNDINGS = 64
+
+
+def effective_size(weights: Array) -> Array:
+    """Kish's effective number of rows, (Σw)² / Σw²."""
+    shares = weights / weights.sum()
+    return 1 / namespace(shares).over_rows(shares, shares)
+
+
+def weighted_quantiles(values: Array, weights: Array, taus: Array) -> Array:
+    """For each τ, the smallest value at which the weights, which sum to 1, add up to τ."""
+    xp, count = namespace(values, weights), values.shape[0]
+    ordered, shares = xp.sorted_with(values, weights)
+    # NumPy's running sum gathers an error that grows with its length.
+    slack = np.finfo(weights.dtype).eps * (_ROUNDINGS + count * (weights.dtype == np.float64))
+    return ordered[xp.ranks(shares.cumsum(), taus * (1 - slack))]
+
+
+def level_covariance(taus: Array) -> Array:
+    """The covariance of a row's scores at each two levels: min(τ_k, τ_l) − τ_k τ_l."""
+    return namespace(taus).minimum(taus[:, None], taus[None, :]) - taus[:, None] * taus[None, :]

@@ -1,0 +1,16 @@
+"""The choices that fits and studies share."""
+
+from typing import Literal, get_args
+
+Scheme = Literal["pairs", "exponential"]
+SCHEMES: tuple[str, ...] = get_args(Scheme)
+Smoothing = Literal["exact", "auto", "given"]
+
+
+def smoothing_of(bandwidth: float | str) -> Smoothing:
+    return "auto" if bandwidth == "auto" else "given" if bandwidth else "exact"
+
+
+def even_levels(count: int) -> list[float]:
+    """The levels k / (K + 1) of a composite fit."""
+    return [k / (count + 1) for k in range(1, count + 1)]

@@ -1,0 +1,91 @@
+"""How noisy each variance is, by Satterthwaite's rule: ν = 2 / its relative variance.
+
+The noise comes from the squared scores, from the observed densities and from the fitted scales.
+Each counts as far as few rows or clusters make up the coefficient's variance.
+"""
+
+from typing import NamedTuple
+
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.tolerances import tolerances
+from jaxqr.inference.sandwich.clusters import Clusters, Dependence
+from jaxqr.inference.sandwich.design import Design
+from jaxqr.inference.sandwich.influence import Influence
+
+# Student's t would overrate this noise: it is lighter-tailed than a χ², and variances lean high.
+_SCORE_SHARE, _DENSITY_SHARE = 0.8, 0.75
+_SCALE_NOISE = 0.35  # the relative variance that one row gives a scale, after shrinkage
+_LEAST_UNABSORBED = 0.2
+# A cluster hides its share as this power of its leverage: two alike hide little, one nearly all.
+_HIDING_POWER = 4
+
+
+class Noise(NamedTuple):
+    """By coefficient."""
+
+    scores: Array  # the relative variance of the sum of squared effects
+    density: Array  # what the densities add to that
+    hidden: Array  # the share of the variance that lies in clusters which the fit absorbs
+
+
+def noise(
+    influence: Influence, design: Design, grouping: tuple[Clusters, Dependence] | None
+) -> Noise:
+    xp, weights = namespace(design.weights), design.weights
+    tiny, lean = tolerances(weights.dtype).underflow, influence.density_lean
+    # Each coefficient in units of its own, so that fourth powers neither overflow nor vanish.
+    rows = xp.sqrt(design.Z.within(slice(0, 256)).times(influence.loadings) ** 2 + tiny).max(axis=0)
+    loadings = influence.loadings / rows[None, :]
+    curvature, seen = weights * influence.density, weights**2 * (1 - influence.score_lean)
+    observed = curvature * (1 - lean)
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        squares = design.Z.within(rows).times(loadings) ** 2
+        own, pool, spread = observed[rows], design.pool[rows], influence.density_noise[rows]
+        first = [weights[rows] ** 2, curvature[rows], own, own * pool * spread]
+        second = [seen[rows] ** 2, own**2 * spread, (curvature[rows] - own) ** 2]
+        return (xp.asarray(first) @ squares, xp.asarray(second) @ (squares * squares)), ()
+
+    first, second = xp.in_blocks(in_block, *design.Z.X.shape)[0]
+    (variance, total, direct, crossed), (fourth, scattered, modelled) = first, second
+    # A row's observed density counts directly, and through the pooled one that other rows lean on.
+    pooled = total - direct
+    hits = scattered + 2 * pooled * crossed + pooled**2 * (design.pool**2 @ influence.density_noise)
+    density = 4 * (_DENSITY_SHARE * hits + _SCALE_NOISE * modelled) / total**2
+    if grouping is None:
+        scores = influence.kurtosis * fourth / variance**2
+        return Noise(_SCORE_SHARE * scores, density, 0 * scores)
+    scores, hidden = _between_clusters(influence, design, loadings, fourth, *grouping)
+    return Noise(scores, density, hidden)
+
+
+def _between_clusters(
+    influence: Influence,
+    design: Design,
+    loadings: Array,
+    fourth: Array,
+    clusters: Clusters,
+    dependence: Dependence,
+) -> tuple[Array, Array]:
+    """The scores' noise, if rows in a cluster are equally correlated (Imbens and Kolesár 2016)."""
+    xp, weights, correlation = namespace(fourth), design.weights, dependence.correlation
+    tiny, totals = tolerances(weights.dtype).underflow, clusters.totals
+    directions, curvature = design.Z.times(loadings), weights * influence.density
+    effects = directions * weights[:, None]
+    seen = effects * xp.sqrt(1 - influence.score_lean)[:, None]
+    own = totals(effects**2)
+    expected = (1 - correlation) * own + correlation * totals(effects) ** 2
+    variable = (1 - correlation) * totals(seen**2) + correlation * totals(seen) ** 2
+    variance = expected.sum(axis=0)
+    shares = expected / variance[None, :]
+
+    # A cluster's leverage on a coefficient: its share, or what its own effect absorbs.
+    bent = directions * curvature[:, None]
+    in_mean = totals(bent) ** 2 / (totals(curvature)[:, None] * totals(bent * directions) + tiny)
+    leverage = xp.minimum(xp.maximum(shares, in_mean * dependence.absorbed[:, None]), 1)
+    # One dominant row is no loss: its variance comes from the model, as without clusters.
+    several_rows = 1 - totals((effects * effects) ** 2) / (own**2 + tiny)
+    hidden = (shares * leverage**_HIDING_POWER * several_rows).sum(axis=0)
+    scatter = 2 * xp.maximum((variable**2).sum(axis=0) - fourth, 0) + influence.kurtosis * fourth
+    unabsorbed = xp.maximum(1 - (shares * leverage).sum(axis=0), _LEAST_UNABSORBED)
+    return _SCORE_SHARE * scatter / variance**2 / unabsorbed, hidden

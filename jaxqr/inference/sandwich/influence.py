@@ -1,0 +1,284 @@
+"""Each row's first-order effect on an unaided estimate, at levels that share one set of slopes."""
+
+from typing import NamedTuple
+
+from jaxqr.core.kernels import Kernel, get_kernel
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, spread_rows
+from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import level_covariance, weighted_quantiles
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.inference.sandwich.design import Design
+from jaxqr.inference.sandwich.spread import Spread, fit_spread
+from jaxqr.inference.sandwich.window import (
+    HEAVY_TAILS,
+    Window,
+    find_window,
+    reference_density,
+    reference_quantile,
+)
+from jaxqr.inference.ties import pinned_by_ties
+
+_ROUNDINGS = 16
+# Once so many rows like it lie in the window, a row's observed density counts for half. A composite
+# fit's windows hold nearly every row, which makes the observed one far less noisy.
+_PRIOR_HITS, _COMPOSITE_PRIOR_HITS = 30, 1.5
+_COMPOSITE_DENSITY_NOISE = 0.3  # its relative variance in a row amid the levels
+# Before that, the linear scale is corrected by whether the row lies within so many scales of the
+# centre. That needs only a few rows like it, and catches a spread that is not linear.
+_BROAD_WINDOW, _BROAD_PRIOR_ROWS = 0.6, 4
+# The odds that a squared score is replaced by its mean, per unit of kurtosis times leverage, and
+# per squared leverage.
+_KURTOSIS_ODDS, _LEVERAGE_ODDS, _COMPOSITE_LEVERAGE_ODDS = 3, 4, 1
+_UNIFORM_KURTOSIS = 0.8  # a sum of many levels' scores is about uniform
+# Per unit of mean leverage, a central level's variance comes out too high by this share: rows on
+# the fit have smaller scores than any sign gives, and noise in H inflates its inverse.
+_CROWDED_EXCESS = 1.8
+_BIAS_FACTOR = 1.1
+
+
+class Influence(NamedTuple):
+    """A row's effect is w (z' loadings · score + (signs − shape · score)' remainder).
+
+    Only a composite fit has a remainder: the part of its scores that their sum does not explain.
+    """
+
+    loadings: Array  # (1 + p, size)
+    remainder: Array  # (K, size)
+    shape: Array  # (K,)
+    bias: Array  # (size,)
+    level: Array  # at which a single level's fit lies, in effect
+    kurtosis: Array  # the variance of a squared score
+    inverse: Array  # of Σ w density z z'
+    # By row:
+    residuals: Array  # y − x'β, or exactly the intercept where the fit passes through the row
+    score: Array  # summed over the levels, with variance 1
+    density: Array  # by the model, up to a constant factor
+    leverage: Array
+    score_lean: Array  # how far the squared score is replaced by its mean
+    density_lean: Array  # how far the density is the model's
+    density_noise: Array  # the relative variance of the observed density
+
+
+class _Levels(NamedTuple):
+    taus: Array
+    intercepts: Array  # those at which the solver stopped, so smoothed if the fit is
+    bandwidth: Array
+    kernel: Kernel | None
+
+    @property
+    def single(self) -> bool:
+        return self.taus.shape[0] == 1
+
+
+def linearise(
+    problem: Problem, fit: Estimate, design: Design, intercepts: Array, slopes: Array, taus: Array
+) -> Influence:
+    """The result is NaN where the residuals are too few or too tied to show a density."""
+    xp, weights = namespace(fit.weights), design.weights
+    kernel = None if problem.smoothing == "exact" else get_kernel(problem.kernel)
+    shift = fit.smoothing_shifts if problem.composite else 0
+    levels = _Levels(taus, intercepts + shift, fit.bandwidth, kernel)
+    residuals, zeros = _residuals(problem, intercepts, slopes, fit.scale)
+    ties = zeros - slopes.shape[0] - problem.intercept
+    tied = pinned_by_ties(ties, taus, (weights > 0).sum().astype(taus.dtype)).any()
+    score, free, blurred = _scores(levels, residuals, design)
+    crowded = _crowded_levels(taus, design.crowding)
+    covariance = (
+        level_covariance(crowded) * (1 - blurred[1]) if levels.single else level_covariance(taus)
+    )
+    at = (crowded if levels.single else taus) + blurred[0]
+    at = xp.clip(at, taus / 10, 1 - (1 - taus) / 10)
+
+    spread = fit_spread(design, residuals - _median(residuals, design), fit.scale)
+    density = _modelled_density(spread, design.pool, levels.single)
+    leverage, inverse = design.Z.leverages(weights * density)
+    window, units = _window(levels, residuals, spread, at, design.pool, free)
+    hits = xp.minimum(window.share.sum(), 1) * (1 if levels.single else xp.minimum(density, 1))
+    prior = (_PRIOR_HITS if levels.single else _COMPOSITE_PRIOR_HITS) * leverage
+    lean, noise = prior / (prior + hits), (1 - hits) / hits + 0 * leverage
+    model = density * _broad_correction(spread, leverage, design.pool) if levels.single else density
+    hessian = _hessian(
+        levels, design, residuals, window, units, model, leverage, (1 - lean) * free, free
+    )
+
+    deviation = xp.sqrt(covariance.sum())
+    shape = covariance.sum(axis=1) / deviation
+    by_level, by_slope = xp.void_unless(~tied, _responses(hessian, design))
+    loadings = by_slope * deviation
+    if problem.intercept:
+        loadings = xp.concatenate([(shape @ by_level)[None, :], loadings])
+    kurtosis, score_lean = _score_lean(crowded, leverage)
+    if levels.single:
+        central = (4 * taus * (1 - taus)) ** 2
+        excess = _CROWDED_EXCESS * central * (design.pool @ design.leverage)
+        loadings = loadings * xp.rsqrt(1 + excess)
+    else:
+        noise = noise + _COMPOSITE_DENSITY_NOISE
+    drift = _drift(taus, crowded, at)
+    bias = drift @ by_level + drift.sum() * (weights @ design.Z.X) @ by_slope
+    return Influence(
+        loadings, by_level, shape, bias, crowded[0], kurtosis, inverse,
+        residuals, score / deviation, density, leverage, score_lean, lean, noise,
+    )  # fmt: skip
+
+
+def signs(residuals: Array, intercepts: Array, taus: Array) -> Array:
+    """ψ_τ at each level (K, n), and 0 on the fit."""
+    gaps = residuals[None, :] - intercepts[:, None]
+    return (taus[:, None] - (gaps < 0)) * (gaps != 0)
+
+
+def _residuals(
+    problem: Problem, intercepts: Array, slopes: Array, scale: Array
+) -> tuple[Array, Array]:
+    """y − x'β, put exactly on a level that it meets up to rounding; and how many meet each."""
+    xp, small = namespace(slopes), tolerances(slopes.dtype)
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        y, fitted = problem.y[rows], problem.X[rows] @ slopes
+        residuals = y - fitted
+        nearest = intercepts[xp.ranks(midpoints, residuals)]
+        tolerance = _ROUNDINGS * small.rounding * (abs(y) + abs(fitted)) + small.certificate * scale
+        residuals = xp.where(abs(residuals - nearest) <= tolerance, nearest, residuals)
+        on_level = (residuals[None, :] == intercepts[:, None]) & (problem.weights[None, rows] > 0)
+        return (on_level.sum(axis=1),), (residuals,)
+
+    midpoints = xp.concatenate([(intercepts[1:] + intercepts[:-1]) / 2, intercepts[-1:]])
+    (zeros,), (residuals,) = xp.in_blocks(in_block, *problem.X.shape)
+    return residuals, zeros
+
+
+def _scores(levels: _Levels, residuals: Array, design: Design) -> tuple[Array, Array, tuple]:
+    """Each row's summed score, and how far it is free of the fit.
+
+    Last come what smoothing adds to each level, and the share of the variance that it removes.
+    """
+    xp, (taus, intercepts, bandwidth, kernel) = namespace(residuals), levels
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        if kernel is None:
+            return (), (signs(residuals[rows], intercepts, taus).sum(axis=0),)
+        gaps, weights = residuals[None, rows] - intercepts[:, None], design.weights[rows]
+        below = kernel.cdf(-gaps / bandwidth)
+        return (((gaps < 0) - below) @ weights,), (taus.sum() - below.sum(axis=0),)
+
+    sums, (score,) = xp.in_blocks(in_block, residuals.shape[0], 4 * taus.shape[0])
+    if not levels.single:
+        return score, xp.ones_like(score), (sums[0] if sums else 0, 0)
+    if kernel is None:
+        return score, (score != 0).astype(score.dtype), (0, 0)
+    # A smoothed fit draws in as many rows as an exact one does, but each of them only in part.
+    blur = (taus[0] - score) * (1 - taus[0] + score)
+    mean = design.weights @ blur + tolerances(score.dtype).underflow
+    drawn = blur * xp.minimum(4, design.crowding / mean)
+    return score, 1 - drawn, (sums[0], mean / (taus * (1 - taus)))
+
+
+def _crowded_levels(taus: Array, crowding: Array) -> Array:
+    """With many parameters a fit follows its own rows, and so lies at levels nearer the median.
+
+    For one level this is the result of Bai, Mei, Wang and Xiong (2021).
+    """
+    xp = namespace(taus)
+    if taus.shape[0] == 1:
+        return taus + crowding * (0.5 - taus)
+    return xp.normal_cdf(xp.normal_quantile(taus) * xp.sqrt(1 - crowding))
+
+
+def _drift(taus: Array, crowded: Array, at: Array) -> Array:
+    """The constant scores that would move the fit from its crowded levels to its own."""
+    distance = reference_quantile(taus, HEAVY_TAILS) - reference_quantile(crowded, HEAVY_TAILS)
+    return _BIAS_FACTOR * distance * reference_density(at, HEAVY_TAILS)
+
+
+def _median(residuals: Array, design: Design) -> Array:
+    some = spread_rows(residuals.shape[0], ALL_ROWS_COUNT)
+    pool, half = design.pool[some], namespace(residuals).asarray([0.5], residuals.dtype)
+    return weighted_quantiles(residuals[some], pool / pool.sum(), half)[0]
+
+
+def _modelled_density(spread: Spread, pool: Array, single: bool) -> Array:
+    if single:
+        return 1 / spread.scales
+    # Summed over levels, it is about the density of the difference from another row's error.
+    density = namespace(pool).rsqrt(spread.scales**2 + spread.common**2)
+    return density / (pool @ density)
+
+
+def _broad_correction(spread: Spread, leverage: Array, pool: Array) -> Array:
+    near = namespace(pool).exp(-((spread.deviations / spread.scales / _BROAD_WINDOW) ** 2) / 2)
+    return 1 + (near / (pool @ near) - 1) / (1 + _BROAD_PRIOR_ROWS * leverage)
+
+
+def _window(
+    levels: _Levels, residuals: Array, spread: Spread, at: Array, pool: Array, free: Array
+) -> tuple[Window, Array]:
+    """The window, and each row's unit for it: its own scale at one level, and 1 at several."""
+    if not levels.single:
+        return find_window(residuals, levels.intercepts, at, pool, free), free
+    standardised = (residuals - levels.intercepts[0]) / spread.scales
+    return find_window(standardised, 0 * at, at, pool, free), spread.scales
+
+
+def _hessian(
+    levels: _Levels,
+    design: Design,
+    residuals: Array,
+    window: Window,
+    units: Array,
+    model: Array,
+    leverage: Array,
+    trust: Array,
+    free: Array,
+) -> tuple[Array, Array, Array]:
+    """H by its blocks: the intercepts' diagonal, the cross terms and the slopes' block."""
+    xp, X, weights = namespace(residuals), design.Z.X, design.weights
+    heights, counted = window.density / window.share, design.pool * free
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        gaps = (residuals[None, rows] - levels.intercepts[:, None]) / units[None, rows]
+        inside = window.holds(gaps, levels.bandwidth / units[None, rows], levels.kernel)
+        observed = (heights @ inside) / units[rows]
+        factors = weights[rows] * trust[rows] / units[rows]
+        if not levels.single:
+            # A row that the fit has drawn in among the levels overstates its own density.
+            ratio = observed / (window.density.sum() * model[rows])
+            factors = factors / (1 + leverage[rows] * (ratio - 1))
+        sums = inside @ counted[rows], inside @ factors, (inside * factors[None, :]) @ X[rows]
+        return sums, (factors * observed * units[rows],)
+
+    work = X.shape[0], X.shape[1] + 4 * levels.taus.shape[0]
+    (share, diagonal, cross), (observed,) = xp.in_blocks(in_block, *work)
+    pooled, modelled = heights * share / counted.sum(), weights * (1 - trust) * model
+    return (
+        heights * diagonal + pooled * modelled.sum(),
+        heights[:, None] * cross + xp.outer(pooled, modelled @ X),
+        xp.gram(X, observed + pooled.sum() * modelled),
+    )
+
+
+def _responses(hessian: tuple[Array, Array, Array], design: Design) -> tuple[Array, Array]:
+    """H⁻¹, by its rows for the intercepts' scores and for the slopes'."""
+    (diagonal, cross, inner), xp = hessian, namespace(hessian[0])
+    means = cross / diagonal[:, None] * int(design.Z.intercept)
+    inverse, invertible = xp.invert_psd(inner - means.T @ cross)
+    by_level, by_slope = -means @ inverse, inverse
+    if design.Z.intercept:
+        lever = (means + design.centre[None, :]).T
+        by_level = xp.concatenate([xp.diag(1 / diagonal) - by_level @ lever, by_level], axis=1)
+        by_slope = xp.concatenate([-inverse @ lever, inverse], axis=1)
+    return xp.void_unless(
+        invertible & ((diagonal > 0) & (diagonal < xp.inf)).all(), (by_level, by_slope)
+    )
+
+
+def _score_lean(levels: Array, leverage: Array) -> tuple[Array, Array]:
+    """The variance of a squared score, and how far each row's is replaced by its mean."""
+    alone = leverage**2 / (1 - leverage)
+    if levels.shape[0] > 1:
+        kurtosis, odds = 0 * levels[0] + _UNIFORM_KURTOSIS, _COMPOSITE_LEVERAGE_ODDS * alone
+    else:
+        kurtosis = (1 - 2 * levels[0]) ** 2 / (levels[0] * (1 - levels[0]))
+        odds = _KURTOSIS_ODDS * kurtosis * leverage + _LEVERAGE_ODDS * alone
+    return kurtosis, odds / (1 + odds)

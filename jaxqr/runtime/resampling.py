@@ -1,0 +1,112 @@
+"""Many bootstrap draws: one by one on NumPy, or compiled side by side if the run is long."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxqr.core.status import Status
+from jaxqr.errors import JaxqrError
+from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.nearby import Nearby, find_nearby
+from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.runtime import programs
+from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.driver import Solution
+from jaxqr.runtime.staging import padded, padded_fit
+
+MOST_DRAWS = 1_000_000
+_MOST_STORED = 250_000_000
+_COMPILE_SECONDS = {"exact": 8.0, "auto": 4.0, "given": 4.0}
+# NumPy looks up from its draws this often, to show progress and to reconsider compiling.
+_SECONDS_PER_PART = 0.05
+# Past this, a batch of compiled draws would be too long for Ctrl-C, and hardly faster.
+_SLOW_DRAW_SECONDS = 0.25
+# Draws share their passes over X, which is worth outgrowing the nearest caches for.
+_CACHE_BYTES, _MOST_ON_A_CORE = 2**25, 100
+_QUIET_SECONDS = 5
+
+Shared = tuple[Problem, Estimate, Any, Nearby | None]  # with the seed
+
+
+@dataclass(frozen=True)
+class _Draw:
+    scheme: str
+
+    def __call__(self, shared: Shared, index: Any) -> Draws:
+        problem, fit, seed, nearby = shared
+        return bootstrap_draw(problem, fit, seed, index, self.scheme, nearby)
+
+
+def run_bootstrap(
+    solution: Solution, draws: int, seed: int, scheme: str = "pairs", progress: bool | None = None
+) -> tuple[Draws, str]:
+    """The draws, and the scheme that made them. `progress=None` shows a bar on long runs.
+
+    A resample that loses a rare column has no estimate, and leaving it out would bias the
+    intervals. All draws then take exponential weights, which keep every row.
+    """
+    from tqdm import tqdm
+
+    staged, fit = solution.staged, solution.staged_estimate
+    most = min(MOST_DRAWS, _MOST_STORED // max(1, len(fit.coefficients)))
+    if not 2 <= draws <= most:
+        raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
+    with one_blas_thread(staged.X):
+        shared = staged, fit, np.uint64(seed), find_nearby(staged, fit)
+
+    parts, hidden = [], None if progress is None else not progress
+    with tqdm(
+        total=draws, unit="draw", disable=hidden, delay=_QUIET_SECONDS * (not progress)
+    ) as bar:
+        for part in _parts(_Draw(scheme), shared, draws):
+            if scheme == "pairs" and np.any(part.status == Status.SINGULAR):
+                return run_bootstrap(solution, draws, seed, "exponential", progress)
+            parts.append(part)
+            bar.update(len(part.status))
+    result = Draws(*map(np.concatenate, zip(*parts, strict=True)))
+    coefficients = solution.coordinates.to_user(staged, result.coefficients)
+    return result._replace(coefficients=coefficients), scheme
+
+
+def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:
+    problem, nearby = shared[0], shared[3]
+    shape = programs.shape_of(problem, draw, nearby and nearby.rows.shape)
+    done, each, cost = 0, 0.0, _COMPILE_SECONDS[problem.smoothing]
+    while done < draws:
+        if programs.compiling_pays(shape, each * (draws - done), cost, each < _SLOW_DRAW_SECONDS):
+            yield from _compiled_parts(draw, shared, done, draws)
+            return
+        part: list[Draws] = []
+        started = time.perf_counter()
+        with programs.on_numpy(problem, shape):
+            while done < draws and (not part or time.perf_counter() - started < _SECONDS_PER_PART):
+                part.append(draw(shared, np.int64(done)))
+                done += 1
+        each = (time.perf_counter() - started) / len(part)
+        yield Draws(*map(np.array, zip(*part, strict=True)))
+
+
+def _compiled_parts(draw: _Draw, shared: Shared, first: int, draws: int) -> Iterator[Draws]:
+    from jaxqr.runtime import compiled, devices
+
+    problem = padded(shared[0])
+    batch = devices.batch_size(_bytes_per_draw(problem, shared[3]), _CACHE_BYTES)
+    batch = min(batch, _MOST_ON_A_CORE if compiled.on_cpu() else 1 << (draws - 1).bit_length())
+    run = devices.ShardedMap(
+        draw, (problem, padded_fit(shared[1], len(problem.y)), *shared[2:]), batch
+    )
+    width = run.width
+    return run.on_idle_cores(
+        np.arange(i, min(i + width, draws)) for i in range(first, draws, width)
+    )
+
+
+def _bytes_per_draw(problem: Problem, nearby: Nearby | None) -> int:
+    n, p = problem.X.shape
+    levels = len(problem.taus) if problem.composite else 1
+    solved = n if nearby is None else nearby.rows.shape[1]
+    moments = 0 if problem.information is None else 6 * len(problem.information.theta)
+    return 8 * (n * (2 + moments) + solved * (4 * levels + 4) + min(solved, 32_768) * p)

@@ -1,0 +1,119 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from compiling import jit_as_front
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.optimize import brentq, minimize_scalar
+
+from jaxqr.core.status import Status
+from jaxqr.estimation import noise
+from jaxqr.estimation.information import (
+    Information,
+    calibrate,
+    calibrate_draw,
+    regression_information,
+)
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.inference.agreement import agreement_test
+
+REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
+PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])
+ONES = np.ones(70)
+calibrated = jit_as_front(calibrate)
+agreement = jit_as_front(agreement_test)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def centred(values, theta):
+    return values[:, None] - theta[None, :]
+
+
+def mean_of_precip(mean, **options):
+    return Information(centred, PRECIP, np.array([mean]), **options)
+
+
+def ratio_statistic(mean):
+    """Owen's statistic for a mean, by bisection."""
+    g = PRECIP - mean
+    root = brentq(lambda m: np.sum(g / (1 + m * g)), -0.999 / g.max(), -0.999 / g.min(), xtol=1e-15)
+    return 2 * np.log1p(root * g).sum()
+
+
+def statistic_and_df(information, weights=ONES, clusters=None):
+    problem = Problem(None, None, None, weights, clusters=clusters, information=information)
+    fit = Estimate(*[None] * 6, calibrated(information, weights))
+    return agreement(problem, fit)[::2]
+
+
+@given(st.floats(1e-9, 1e9))
+def test_published_values_for_precip_at_any_scale_of_the_weights(scale):
+    plain = calibrated(mean_of_precip(30.0), scale * ONES)
+    assert plain.multiplier[0] == pytest.approx(0.02319083, rel=1e-6)
+    assert plain.statistic == pytest.approx(8.28494, rel=1e-6)
+    adjusted = calibrated(mean_of_precip(30.0, adjusted=True), scale * ONES)
+    assert adjusted.statistic == pytest.approx(7.74401, rel=1e-6)
+
+
+def test_only_adjusted_likelihood_has_weights_beyond_the_data():
+    plain = calibrated(mean_of_precip(80.0), ONES)
+    assert (plain.status, plain.out_of_reach) == (Status.INFEASIBLE, True)
+    assert np.isnan(plain.weights).all()
+    adjusted = calibrated(mean_of_precip(80.0, adjusted=True), ONES)
+    assert adjusted.weights.sum() == pytest.approx(1)
+    assert adjusted.weights @ PRECIP > PRECIP.mean()
+
+
+@pytest.mark.parametrize(("outside", "error"), [(30, 1e-3), (30, 1.5), (30, 1e3), (80, 20)])
+def test_an_outside_estimate_is_weighed_by_its_precision(outside, error):
+    best = minimize_scalar(
+        lambda mean: ratio_statistic(mean) + ((mean - outside) / error) ** 2,
+        bounds=(25, 45),
+        options={"xatol": 1e-10},
+    )
+    information = mean_of_precip(float(outside), independent_root=np.array([[error]], float))
+    found = calibrated(information, ONES)
+    assert found.theta[0] == pytest.approx(best.x, rel=1e-7)
+    assert found.weights @ PRECIP == pytest.approx(best.x, rel=1e-7)
+    assert_allclose(statistic_and_df(information), [best.fun, 1], rtol=1e-5)
+
+
+def test_the_statistic_allows_for_clusters_and_for_an_outside_sample_that_includes_ours():
+    assert_allclose(statistic_and_df(mean_of_precip(30.0)), [8.28494, 1], rtol=1e-6)
+    quarter = mean_of_precip(30.0, shared_rows=np.array([280.0]))
+    assert_allclose(statistic_and_df(quarter), [8.28494 / (1 - 1 / 4), 1], rtol=1e-6)
+    assert_allclose(statistic_and_df(replace(quarter, shared_rows=np.array([70.0]))), [0, 0])
+    # Copies of a row add nothing once they share a cluster.
+    copies = Information(centred, PRECIP.repeat(3), np.array([30.0]))
+    statistic, _ = statistic_and_df(copies, np.ones(210), np.arange(70).repeat(3))
+    assert statistic == pytest.approx(8.28494 * 69 / 70, rel=1e-6)
+
+
+def test_each_draw_redraws_the_outside_estimate_and_meets_it():
+    rng = np.random.default_rng(0)
+    Z = np.column_stack([ONES, rng.normal(size=70)])
+    y, cov = Z @ [1.0, 2.0] + rng.normal(size=70), np.array([[4, -1], [-1, 1]]) / 1000
+    information = regression_information(Z, y, np.array([1.0, 2.0]), cov, includes_sample=True)
+    counts = rng.multinomial(70, ONES / 70, size=2000).astype(float)
+
+    @jit_as_front
+    def draw_all(counts):
+        keys = noise.draw_seed(np.uint64(0), jax.numpy.arange(2000))
+        fitted = calibrate(information, ONES)
+        return jax.vmap(calibrate_draw, (None, 0, None, 0))(information, counts, fitted, keys)
+
+    draws = jax.device_get(draw_all(counts))
+    assert_allclose(np.cov(draws.theta.T), cov, rtol=0.15)
+    residuals = y - draws.theta @ Z.T
+    assert np.abs((draws.weights * residuals) @ Z).max() < 1e-10
+    assert not draws.weights[counts == 0].any()
