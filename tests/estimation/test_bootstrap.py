@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 from jaxqr.core import fit_smoothed
-from jaxqr.estimation import bootstrap, noise
+from jaxqr.estimation import bootstrap, noise, resamples
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.nearby import find_nearby
 from jaxqr.estimation.problem import Problem
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 def weights_of(problem, count, scheme="pairs", seed=0):
     def one(index):
-        return bootstrap.draw_weights(problem, noise.draw_seed(np.uint64(seed), index), scheme)
+        return resamples.draw_weights(problem, noise.draw_seed(np.uint64(seed), index), scheme)
 
     return np.asarray(jax.jit(jax.vmap(one))(np.arange(count)))
 
@@ -60,7 +60,7 @@ def test_the_studys_own_draws_are_within_a_thousandth_of_a_standard_error():
         fit = estimate(problem)
 
         def converged(index):
-            weights = bootstrap.resample(problem, fit, seed, index, "pairs")[0]
+            weights = resamples.resample(problem, fit, seed, index, "pairs")[0]
             return fit_smoothed(X, y, taus, fit.bandwidth, weights, tolerance=1e-12).slopes
 
         indices = np.arange(200)
