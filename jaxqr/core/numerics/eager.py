@@ -20,7 +20,7 @@ T = TypeVar("T")
 Pass = Callable[[slice], tuple[tuple, tuple]]
 
 # A block's temporaries stay in cache, and its operations outlast a hand-over of Python's lock.
-_BLOCK_CELLS = 2**19
+_BLOCK_CELLS, _SMALL_CELLS = 2**19, 2**14
 _FEW_CROSSINGS, _FEW_VALUES = 48, 4096
 
 
@@ -153,10 +153,15 @@ over_rows = np.matmul  # a product whose inner axis is the rows, and so may be v
 
 
 def gram(X: ndarray, weights: ndarray) -> ndarray:
-    """Σ w_i x_i x_i'."""
-    if X.size <= _BLOCK_CELLS:
+    """Σ w_i x_i x_i', for weights that are not negative."""
+    if X.size <= _SMALL_CELLS:
         return (X.T * weights) @ X
-    return in_blocks(lambda rows: (((X[rows].T * weights[rows]) @ X[rows],), ()), *X.shape)[0][0]
+
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        scaled = X[rows] * np.sqrt(weights[rows])[:, None]
+        return (scaled.T @ scaled,), ()  # BLAS computes only half of such a product
+
+    return in_blocks(in_block, *X.shape)[0][0]
 
 
 def row_squares(X: ndarray, factors: ndarray) -> ndarray:
@@ -282,7 +287,8 @@ def rsqrt(u: ndarray) -> ndarray:
 
 
 def sigmoid(u: ndarray) -> ndarray:
-    return 1 / (1 + np.exp(-u))
+    """To an absolute error of rounding."""
+    return _from_tanh(u / 2)
 
 
 def softplus(u: ndarray) -> ndarray:
@@ -302,12 +308,15 @@ def normal_quantile(p: ndarray) -> ndarray:
 
 
 def outer_sigmoid(a: ndarray, b: ndarray) -> ndarray:
-    """sigmoid(a_k − b_i), to an absolute error of rounding."""
-    values = np.subtract.outer(a / 2, b / 2)
-    np.tanh(values, out=values)
-    values += 1
-    values /= 2
-    return values
+    """sigmoid(a_k − b_i)."""
+    return _from_tanh(np.subtract.outer(a / 2, b / 2))
+
+
+def _from_tanh(halves: ndarray) -> ndarray:
+    np.tanh(halves, out=halves)
+    halves *= 0.5
+    halves += 0.5
+    return halves
 
 
 def clip(values: Any, least: Any, most: Any) -> Any:

@@ -5,6 +5,6 @@ residual gives an unbiased but noisy guess at its density f_i and at its squared
 many rows inform a direction, that noise averages away. Where few do, it does not. So each row leans
 on a model, as far as its leverage says that it stands alone.
 
-The steps, in order: `design`, `spread`, `window`, `influence`, `clusters`, `information`,
-`freedom`, `squares` and `assembly`. Simulation chose their constants: see docs/coverage.md.
+The steps, in order: `design`, `spread`, `window`, `density`, `influence`, `clusters`,
+`information`, `freedom`, `squares` and `assembly`. Simulation chose their constants.
 """

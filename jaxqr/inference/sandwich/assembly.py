@@ -65,11 +65,14 @@ def _level(
     if grouping:
         corrected, correlation = grouping[1][:2]
     else:
-        corrected, correlation = found.score * xp.rsqrt(1 - found.leverage), 0 * found.level
+        corrected, correlation = (
+            found.score * xp.rsqrt(1 - found.densities.leverage),
+            0 * found.level,
+        )
     lean = found.score_lean
     if line[2].shape[0] == 1:
         # In a tail, a row that the fit passes through has most likely lost its large score.
-        modelled = lean + (1 - lean) * xp.minimum(found.leverage * found.kurtosis / 2, 1)
+        modelled = lean + (1 - lean) * xp.minimum(found.densities.leverage * found.kurtosis / 2, 1)
     else:
         modelled = lean / (1 - design.crowding)
     return Levels(

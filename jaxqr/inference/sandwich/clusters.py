@@ -26,9 +26,9 @@ class Dependence(NamedTuple):
 
 def dependence(influence: Influence, design: Design, clusters: Clusters) -> Dependence:
     xp, tiny = namespace(design.weights), tolerances(design.weights.dtype).underflow
-    curvature = design.weights * influence.density
+    curvature = design.weights * influence.densities.modelled
     sums = clusters.totals(design.Z.scaled(curvature))
-    absorbed = xp.einsum("gj,gj->g", sums @ influence.inverse, sums)
+    absorbed = xp.einsum("gj,gj->g", sums @ influence.densities.inverse, sums)
     absorbed = absorbed / (clusters.totals(curvature) + tiny)
     score = _corrected_scores(influence, design, clusters)
     return Dependence(score, _correlation(influence.score, design.pool, clusters), absorbed)
@@ -43,11 +43,11 @@ def _corrected_scores(influence: Influence, design: Design, clusters: Clusters) 
     xp, (Z, weights), inverse = (
         namespace(design.weights),
         (design.Z, design.weights),
-        influence.inverse,
+        influence.densities.inverse,
     )
     totals = clusters.totals(Z.scaled(weights * influence.score))
     moves = totals @ inverse
-    projected = influence.density * Z.dots(moves[clusters.codes])
+    projected = influence.densities.modelled * Z.dots(moves[clusters.codes])
     again = clusters.totals(Z.scaled(weights * projected))
     first, third = (xp.einsum("gj,gj->g", each @ inverse, each) for each in (totals, again))
     eigenvalue = xp.sqrt(abs(third) / (abs(first) + tolerances(first.dtype).underflow))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size
 from jaxqr.inference.sandwich.clusters import Clusters, Dependence
 from jaxqr.inference.sandwich.design import Design
 from jaxqr.inference.sandwich.influence import Influence
@@ -15,6 +16,7 @@ from jaxqr.inference.sandwich.influence import Influence
 # Student's t would overrate this noise: it is lighter-tailed than a χ², and variances lean high.
 _SCORE_SHARE, _DENSITY_SHARE = 0.8, 0.75
 _SCALE_NOISE = 0.35  # the relative variance that one row gives a scale, after shrinkage
+_TAIL_NOISE = 2
 _LEAST_UNABSORBED = 0.2
 # A cluster hides its share as this power of its leverage: two alike hide little, one nearly all.
 _HIDING_POWER = 4
@@ -32,16 +34,19 @@ def noise(
     influence: Influence, design: Design, grouping: tuple[Clusters, Dependence] | None
 ) -> Noise:
     xp, weights = namespace(design.weights), design.weights
-    tiny, lean = tolerances(weights.dtype).underflow, influence.density_lean
+    tiny, lean = tolerances(weights.dtype).underflow, influence.densities.lean
     # Each coefficient in units of its own, so that fourth powers neither overflow nor vanish.
-    rows = xp.sqrt(design.Z.within(slice(0, 256)).times(influence.loadings) ** 2 + tiny).max(axis=0)
-    loadings = influence.loadings / rows[None, :]
-    curvature, seen = weights * influence.density, weights**2 * (1 - influence.score_lean)
+    sizes = xp.rsqrt(influence.densities.inverse.diagonal() + tiny) @ abs(influence.loadings)
+    loadings = influence.loadings / (sizes + tiny)[None, :]
+    curvature, seen = (
+        weights * influence.densities.modelled,
+        weights**2 * (1 - influence.score_lean),
+    )
     observed = curvature * (1 - lean)
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         squares = design.Z.within(rows).times(loadings) ** 2
-        own, pool, spread = observed[rows], design.pool[rows], influence.density_noise[rows]
+        own, pool, spread = observed[rows], design.pool[rows], influence.densities.noise[rows]
         first = [weights[rows] ** 2, curvature[rows], own, own * pool * spread]
         second = [seen[rows] ** 2, own**2 * spread, (curvature[rows] - own) ** 2]
         return (xp.asarray(first) @ squares, xp.asarray(second) @ (squares * squares)), ()
@@ -50,8 +55,13 @@ def noise(
     (variance, total, direct, crossed), (fourth, scattered, modelled) = first, second
     # A row's observed density counts directly, and through the pooled one that other rows lean on.
     pooled = total - direct
-    hits = scattered + 2 * pooled * crossed + pooled**2 * (design.pool**2 @ influence.density_noise)
+    hits = (
+        scattered + 2 * pooled * crossed + pooled**2 * (design.pool**2 @ influence.densities.noise)
+    )
     density = 4 * (_DENSITY_SHARE * hits + _SCALE_NOISE * modelled) / total**2
+    # With hardly a row beyond the fit, the shape of the tail there is only guessed.
+    beyond = xp.minimum(influence.level, 1 - influence.level) * effective_size(design.pool)
+    density = density + (_TAIL_NOISE / beyond**2 if influence.shape.shape[0] == 1 else 0)
     if grouping is None:
         scores = influence.kurtosis * fourth / variance**2
         return Noise(_SCORE_SHARE * scores, density, 0 * scores)
@@ -70,7 +80,7 @@ def _between_clusters(
     """The scores' noise, if rows in a cluster are equally correlated (Imbens and Kolesár 2016)."""
     xp, weights, correlation = namespace(fourth), design.weights, dependence.correlation
     tiny, totals = tolerances(weights.dtype).underflow, clusters.totals
-    directions, curvature = design.Z.times(loadings), weights * influence.density
+    directions, curvature = design.Z.times(loadings), weights * influence.densities.modelled
     effects = directions * weights[:, None]
     seen = effects * xp.sqrt(1 - influence.score_lean)[:, None]
     own = totals(effects**2)

@@ -2,31 +2,23 @@
 
 from typing import NamedTuple
 
-from jaxqr.core.kernels import Kernel, get_kernel
+from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, spread_rows
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import level_covariance, weighted_quantiles
 from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.inference.sandwich.density import Densities, Levels, estimate_densities
 from jaxqr.inference.sandwich.design import Design
-from jaxqr.inference.sandwich.spread import Spread, fit_spread
+from jaxqr.inference.sandwich.spread import fit_spread
 from jaxqr.inference.sandwich.window import (
     HEAVY_TAILS,
-    Window,
-    find_window,
     reference_density,
     reference_quantile,
 )
 from jaxqr.inference.ties import pinned_by_ties
 
 _ROUNDINGS = 16
-# Once so many rows like it lie in the window, a row's observed density counts for half. A composite
-# fit's windows hold nearly every row, which makes the observed one far less noisy.
-_PRIOR_HITS, _COMPOSITE_PRIOR_HITS = 30, 1.5
-_COMPOSITE_DENSITY_NOISE = 0.3  # its relative variance in a row amid the levels
-# Before that, the linear scale is corrected by whether the row lies within so many scales of the
-# centre. That needs only a few rows like it, and catches a spread that is not linear.
-_BROAD_WINDOW, _BROAD_PRIOR_ROWS = 0.6, 4
 # The odds that a squared score is replaced by its mean, per unit of kurtosis times leverage, and
 # per squared leverage.
 _KURTOSIS_ODDS, _LEVERAGE_ODDS, _COMPOSITE_LEVERAGE_ODDS = 3, 4, 1
@@ -49,26 +41,11 @@ class Influence(NamedTuple):
     bias: Array  # (size,)
     level: Array  # at which a single level's fit lies, in effect
     kurtosis: Array  # the variance of a squared score
-    inverse: Array  # of Σ w density z z'
+    densities: Densities
     # By row:
     residuals: Array  # y − x'β, or exactly the intercept where the fit passes through the row
     score: Array  # summed over the levels, with variance 1
-    density: Array  # by the model, up to a constant factor
-    leverage: Array
     score_lean: Array  # how far the squared score is replaced by its mean
-    density_lean: Array  # how far the density is the model's
-    density_noise: Array  # the relative variance of the observed density
-
-
-class _Levels(NamedTuple):
-    taus: Array
-    intercepts: Array  # those at which the solver stopped, so smoothed if the fit is
-    bandwidth: Array
-    kernel: Kernel | None
-
-    @property
-    def single(self) -> bool:
-        return self.taus.shape[0] == 1
 
 
 def linearise(
@@ -78,7 +55,7 @@ def linearise(
     xp, weights = namespace(fit.weights), design.weights
     kernel = None if problem.smoothing == "exact" else get_kernel(problem.kernel)
     shift = fit.smoothing_shifts if problem.composite else 0
-    levels = _Levels(taus, intercepts + shift, fit.bandwidth, kernel)
+    levels = Levels(taus, intercepts + shift, fit.bandwidth, kernel)
     residuals, zeros = _residuals(problem, intercepts, slopes, fit.scale)
     ties = zeros - slopes.shape[0] - problem.intercept
     tied = pinned_by_ties(ties, taus, (weights > 0).sum().astype(taus.dtype)).any()
@@ -91,36 +68,33 @@ def linearise(
     at = xp.clip(at, taus / 10, 1 - (1 - taus) / 10)
 
     spread = fit_spread(design, residuals - _median(residuals, design), fit.scale)
-    density = _modelled_density(spread, design.pool, levels.single)
-    leverage, inverse = design.Z.leverages(weights * density)
-    window, units = _window(levels, residuals, spread, at, design.pool, free)
-    hits = xp.minimum(window.share.sum(), 1) * (1 if levels.single else xp.minimum(density, 1))
-    prior = (_PRIOR_HITS if levels.single else _COMPOSITE_PRIOR_HITS) * leverage
-    lean, noise = prior / (prior + hits), (1 - hits) / hits + 0 * leverage
-    model = density * _broad_correction(spread, leverage, design.pool) if levels.single else density
-    hessian = _hessian(
-        levels, design, residuals, window, units, model, leverage, (1 - lean) * free, free
-    )
+    densities = estimate_densities(levels, design, residuals, free, spread, at)
 
     deviation = xp.sqrt(covariance.sum())
     shape = covariance.sum(axis=1) / deviation
-    by_level, by_slope = xp.void_unless(~tied, _responses(hessian, design))
+    by_level, by_slope = xp.void_unless(~tied, _responses(densities.hessian, design))
     loadings = by_slope * deviation
     if problem.intercept:
         loadings = xp.concatenate([(shape @ by_level)[None, :], loadings])
-    kurtosis, score_lean = _score_lean(crowded, leverage)
+    kurtosis, score_lean = _score_lean(crowded, densities.leverage)
     if levels.single:
         central = (4 * taus * (1 - taus)) ** 2
         excess = _CROWDED_EXCESS * central * (design.pool @ design.leverage)
         loadings = loadings * xp.rsqrt(1 + excess)
-    else:
-        noise = noise + _COMPOSITE_DENSITY_NOISE
     drift = _drift(taus, crowded, at)
     bias = drift @ by_level + drift.sum() * (weights @ design.Z.X) @ by_slope
     return Influence(
-        loadings, by_level, shape, bias, crowded[0], kurtosis, inverse,
-        residuals, score / deviation, density, leverage, score_lean, lean, noise,
-    )  # fmt: skip
+        loadings,
+        by_level,
+        shape,
+        bias,
+        crowded[0],
+        kurtosis,
+        densities,
+        residuals,
+        score / deviation,
+        score_lean,
+    )
 
 
 def signs(residuals: Array, intercepts: Array, taus: Array) -> Array:
@@ -149,7 +123,7 @@ def _residuals(
     return residuals, zeros
 
 
-def _scores(levels: _Levels, residuals: Array, design: Design) -> tuple[Array, Array, tuple]:
+def _scores(levels: Levels, residuals: Array, design: Design) -> tuple[Array, Array, tuple]:
     """Each row's summed score, and how far it is free of the fit.
 
     Last come what smoothing adds to each level, and the share of the variance that it removes.
@@ -196,66 +170,6 @@ def _median(residuals: Array, design: Design) -> Array:
     some = spread_rows(residuals.shape[0], ALL_ROWS_COUNT)
     pool, half = design.pool[some], namespace(residuals).asarray([0.5], residuals.dtype)
     return weighted_quantiles(residuals[some], pool / pool.sum(), half)[0]
-
-
-def _modelled_density(spread: Spread, pool: Array, single: bool) -> Array:
-    if single:
-        return 1 / spread.scales
-    # Summed over levels, it is about the density of the difference from another row's error.
-    density = namespace(pool).rsqrt(spread.scales**2 + spread.common**2)
-    return density / (pool @ density)
-
-
-def _broad_correction(spread: Spread, leverage: Array, pool: Array) -> Array:
-    near = namespace(pool).exp(-((spread.deviations / spread.scales / _BROAD_WINDOW) ** 2) / 2)
-    return 1 + (near / (pool @ near) - 1) / (1 + _BROAD_PRIOR_ROWS * leverage)
-
-
-def _window(
-    levels: _Levels, residuals: Array, spread: Spread, at: Array, pool: Array, free: Array
-) -> tuple[Window, Array]:
-    """The window, and each row's unit for it: its own scale at one level, and 1 at several."""
-    if not levels.single:
-        return find_window(residuals, levels.intercepts, at, pool, free), free
-    standardised = (residuals - levels.intercepts[0]) / spread.scales
-    return find_window(standardised, 0 * at, at, pool, free), spread.scales
-
-
-def _hessian(
-    levels: _Levels,
-    design: Design,
-    residuals: Array,
-    window: Window,
-    units: Array,
-    model: Array,
-    leverage: Array,
-    trust: Array,
-    free: Array,
-) -> tuple[Array, Array, Array]:
-    """H by its blocks: the intercepts' diagonal, the cross terms and the slopes' block."""
-    xp, X, weights = namespace(residuals), design.Z.X, design.weights
-    heights, counted = window.density / window.share, design.pool * free
-
-    def in_block(rows: slice) -> tuple[tuple, tuple]:
-        gaps = (residuals[None, rows] - levels.intercepts[:, None]) / units[None, rows]
-        inside = window.holds(gaps, levels.bandwidth / units[None, rows], levels.kernel)
-        observed = (heights @ inside) / units[rows]
-        factors = weights[rows] * trust[rows] / units[rows]
-        if not levels.single:
-            # A row that the fit has drawn in among the levels overstates its own density.
-            ratio = observed / (window.density.sum() * model[rows])
-            factors = factors / (1 + leverage[rows] * (ratio - 1))
-        sums = inside @ counted[rows], inside @ factors, (inside * factors[None, :]) @ X[rows]
-        return sums, (factors * observed * units[rows],)
-
-    work = X.shape[0], X.shape[1] + 4 * levels.taus.shape[0]
-    (share, diagonal, cross), (observed,) = xp.in_blocks(in_block, *work)
-    pooled, modelled = heights * share / counted.sum(), weights * (1 - trust) * model
-    return (
-        heights * diagonal + pooled * modelled.sum(),
-        heights[:, None] * cross + xp.outer(pooled, modelled @ X),
-        xp.gram(X, observed + pooled.sum() * modelled),
-    )
 
 
 def _responses(hessian: tuple[Array, Array, Array], design: Design) -> tuple[Array, Array]:

@@ -39,7 +39,8 @@ class Window(NamedTuple):
         below, above = self.below[:, None], self.above[:, None]
         if kernel is None:
             return ((gaps >= -below) & (gaps <= above)).astype(gaps.dtype)
-        return kernel.cdf((above - gaps) / bandwidths) - kernel.cdf((-below - gaps) / bandwidths)
+        scaled = gaps / bandwidths
+        return kernel.cdf(above / bandwidths - scaled) - kernel.cdf(-below / bandwidths - scaled)
 
 
 def reference_quantile(levels: Array, shape: float) -> Array:
