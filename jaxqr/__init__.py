@@ -12,6 +12,7 @@ _HOMES = {
     "rq": "jaxqr.models.api",
     "cqr": "jaxqr.models.api",
     "table": "jaxqr.models.results.comparison",
+    "load": "jaxqr.models.storage.reading",
     "quantile": "jaxqr.models.sample_quantile",
     "ExternalRegression": "jaxqr.models.auxiliary.regression",
     "KnownMeans": "jaxqr.models.auxiliary.known",
@@ -30,6 +31,11 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"jaxqr.{name}")
     raise AttributeError(f"module 'jaxqr' has no attribute {name!r}")
+
+
+def _restore(version: int, record: Any) -> Any:
+    """Pickles name this function, so it stays here."""
+    return import_module("jaxqr.models.storage.format").restore(version, record)
 
 
 def __dir__() -> list[str]:

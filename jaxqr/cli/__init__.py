@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from jaxqr import JaxqrError, __version__
+from jaxqr.cli.cache import keep_compiled_programs
 from jaxqr.cli.fit import fit
 from jaxqr.cli.simulate import simulate
 from jaxqr.report.text import for_terminal
@@ -54,7 +55,7 @@ def run(arguments: list[str] | None = None) -> None:
 
 def main() -> None:
     """The entry point. Unlike `run`, it owns its process and so may change its settings."""
-    _keep_compiled_programs()
+    keep_compiled_programs()
     # Results hold τ and users' names, which a pipe on Windows could not take in its own encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -65,21 +66,3 @@ def main() -> None:
         run()
     finally:
         gc.freeze()
-
-
-def _keep_compiled_programs() -> None:
-    """Switch on JAX's compilation cache, in a folder of the user's own, where one can be made."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    try:
-        root = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-        folder = Path(root or Path.home() / ".cache") / "jaxqr"
-        # JAX runs what it finds there, so nobody else may write to it.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return
-    if os.access(folder, os.W_OK):
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-        # Some releases of XLA log a false alarm about the processor for each program they load.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -68,8 +68,11 @@ class FrozenMoments:
     def __hash__(self) -> int:
         return hash(self.key)
 
-    def __reduce__(self) -> tuple[type, tuple]:
-        return FrozenMoments, self.arguments
+    def __getstate__(self) -> dict[str, Any]:
+        return {"arguments": self.arguments}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(FrozenMoments(*state["arguments"])))
 
 
 def _constants(part: Any) -> Iterator[bytes]:

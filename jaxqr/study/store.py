@@ -3,16 +3,15 @@
 import hashlib
 import io
 import json
-import os
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from jaxqr.errors import JaxqrError
+from jaxqr.report.files import UNFINISHED, atomically
 from jaxqr.report.tables import write_csv
 from jaxqr.study import summary, tables
 from jaxqr.study.outcomes import Outcome, StudyLayout
@@ -23,7 +22,6 @@ MANIFEST = "study.json"
 CHUNKS = "chunks"
 REPORTS = ("table.csv", "tidy.csv", "replicates.csv", "table.md", "table.tex", "figure.png")
 RECORD = "run.json"
-UNFINISHED = ".jaxqr-partial"
 
 
 class Chunk(NamedTuple):
@@ -166,23 +164,14 @@ def load(folder: str | Path) -> Results:
 
 @contextmanager
 def _atomically(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
-    """A file that takes its name only once all of it is on the disk."""
-    partial = path.with_name(f".{secrets.token_hex(8)}{UNFINISHED}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("xb") if binary else partial.open("x", encoding="utf-8", newline="") as f:
-            yield f
-            f.flush()
-            os.fsync(f.fileno())
-        partial.replace(path)
+        with atomically(path, binary) as file:
+            yield file
     except OSError as error:
         raise JaxqrError(
             f"cannot write {path}: {error.strerror or error}. What was saved is kept; "
             "put that right and run the study again, or choose another folder"
         ) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def _difference(old: Any, new: Any, key: str = "") -> str:

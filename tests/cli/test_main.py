@@ -46,3 +46,26 @@ def test_the_cache_is_private_and_optional(tmp_path, monkeypatch):
     cli._keep_compiled_programs()
     assert os.environ["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "jaxqr")
     assert (tmp_path / "jaxqr").stat().st_mode & 0o077 == 0
+
+
+def test_a_damaged_cache_heals(tmp_path):
+    script = """
+from jaxqr.cli.cache import keep_compiled_programs
+keep_compiled_programs()
+import numpy as np
+from jaxqr.runtime import compiled
+print(compiled.call(abs, (np.float64(-2),)))
+"""
+    variables = {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    environment = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k} | variables
+
+    def run():
+        ran = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+        assert (ran.stdout.strip(), ran.stderr) == (b"2.0", b"")
+        return sorted((tmp_path / "jaxqr").iterdir())
+
+    entries = run()
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:20])
+    assert run() == entries
+    assert min(entry.stat().st_size for entry in entries) > 20

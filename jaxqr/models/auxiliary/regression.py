@@ -30,6 +30,8 @@ class ExternalRegression(Source):
     our rows are among those. The formula need not be the model's, nor a true one.
     """
 
+    _rows: np.ndarray | None = None  # fingerprints, where `includes_sample` was left open
+
     def __init__(
         self,
         formula: str,
@@ -54,7 +56,6 @@ class ExternalRegression(Source):
         self._design: FormulaDesign | None = None
         self._root: np.ndarray | None = None
         self._columns: list[str] = []
-        self._rows: np.ndarray | None = None  # fingerprints, until `includes_sample` is known
 
     @classmethod
     def fit(

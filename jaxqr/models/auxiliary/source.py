@@ -12,6 +12,7 @@ import pandas as pd
 from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
+from jaxqr.models.storage.format import Stored
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def _column_sizes(matrix: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, sizes, 1)
 
 
-class Source(ABC):
+class Source(Stored, ABC):
     """A kind of auxiliary information. Without `cov` or a finite `nobs` it is taken as exact."""
 
     def __init__(self, cov: Any, nobs: float | None, includes_sample: bool) -> None:

@@ -1,5 +1,6 @@
 """What `rq` and `cqr` return. The work is done in the modules that it calls."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from jaxqr.models.results.fitted import Fitted
 from jaxqr.models.results.notes import notes_on
 from jaxqr.models.results.summary import summarise
 from jaxqr.models.results.uncertainty import Uncertainty
+from jaxqr.models.storage import writing
 from jaxqr.report.summary import Summary
 from jaxqr.runtime.limits import check_size
 
@@ -212,6 +214,10 @@ class Fit(Fitted):
         from jaxqr.models.results.plots import plot_fit
 
         return plot_fit(self, kind, data, alpha, terms)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Store the fit with its data, in a form that every later release's `jaxqr.load` opens."""
+        writing.save(self, path)
 
     @property
     def _certain(self) -> Uncertainty:

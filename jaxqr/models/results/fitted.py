@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,8 @@ from jaxqr.models.results.layout import Layout
 from jaxqr.models.results.refusals import sandwich_vectors
 from jaxqr.models.results.resampling import Bootstrap
 from jaxqr.models.results.uncertainty import Settings, Uncertainty, assess
-from jaxqr.runtime.driver import Solution
+from jaxqr.models.storage.format import Stored
+from jaxqr.runtime.driver import Solution, restore
 from jaxqr.runtime.limits import check_size
 from jaxqr.runtime.resampling import run_bootstrap
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from jaxqr.models.results.diagnostics import Diagnostics
 
 
-class Fitted:
+class Fitted(Stored):
     """The base of `Fit`. The modules that `Fit` calls take this, and so need not import it."""
 
     def __init__(
@@ -45,6 +46,18 @@ class Fitted:
         self._settings, self._theta_names = settings, theta_names
         terms = sample.design.terms if problem.composite else sample.terms
         self.layout = Layout(terms, problem.taus, problem.composite, several)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what can be computed again quickly."""
+        derived = [
+            name for name in vars(self) if hasattr(type(self), name) and name != "_own_draws"
+        ]
+        return {
+            name: part for name, part in vars(self).items() if name not in ("solution", *derived)
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, solution=restore(state["problem"], state["estimate"]))
 
     @property
     def taus(self) -> np.ndarray:
@@ -76,10 +89,11 @@ class Fitted:
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        _, draws, seed = self._settings
-        return assess(
-            self.solution, self.se, lambda: self._sandwich, lambda: self.bootstrap(draws, seed)
-        )
+        return assess(self.solution, self.se, lambda: self._sandwich, lambda: self._own_draws)
+
+    @cached_property
+    def _own_draws(self) -> Bootstrap:
+        return self.bootstrap(self._settings.draws, self._settings.seed)
 
     @property
     def df_resid(self) -> int:

@@ -10,10 +10,11 @@ from jaxqr.estimation.problem import Draws
 from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
 from jaxqr.models import arguments
 from jaxqr.models.results.layout import Layout
+from jaxqr.models.storage.format import Stored
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Bootstrap:
+class Bootstrap(Stored):
     """Bootstrap draws of a fit's `params`. `scheme` is the one that was used."""
 
     raw: Draws

@@ -1,0 +1,92 @@
+"""How our objects are pickled: as plain records under fixed names, with the format's version.
+
+A pickle then names one function of ours, `jaxqr._restore`, and no module that might move. A class
+that moves changes its line in `HOMES`. A new field needs a default. Any other change to a stored
+class needs a new `FORMAT`, and a migration in `restore`.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import jaxqr
+from jaxqr.errors import JaxqrError
+
+FORMAT = 1
+HOMES = {
+    "AdjustedMoments": "estimation.moments",
+    "ArrayDesign": "models.inputs.arrays",
+    "Bootstrap": "models.results.resampling",
+    "Calibration": "estimation.information",
+    "Draws": "estimation.problem",
+    "Estimate": "estimation.problem",
+    "ExternalRegression": "models.auxiliary.regression",
+    "Fit": "models.results.fit",
+    "FormulaDesign": "models.inputs.formula.design",
+    "FrozenMoments": "runtime.frozen",
+    "Information": "estimation.information",
+    "KnownMeans": "models.auxiliary.known",
+    "KnownQuantiles": "models.auxiliary.known",
+    "Layout": "models.results.layout",
+    "MeanMoments": "estimation.moments",
+    "Moments": "models.auxiliary.custom",
+    "Problem": "estimation.problem",
+    "RegressionMoments": "estimation.moments",
+    "Rows": "models.inputs.rows",
+    "Sample": "models.inputs.sample",
+    "Settings": "models.results.uncertainty",
+    "StackedMoments": "estimation.moments",
+}
+_RECORD = "jaxqr record"
+
+
+class Stored:
+    """A base for what users pickle."""
+
+    def __reduce__(self) -> Any:
+        if not _is_listed(self):  # a user's subclass
+            return object.__new__, (type(self),), self.__getstate__()
+        return jaxqr._restore, (FORMAT, _flatten(self))
+
+
+def restore(version: int, record: Any) -> Any:
+    if version > FORMAT:
+        raise JaxqrError(f"this was stored in format {version}; upgrade jaxqr to open it")
+    return _rebuild(record)
+
+
+def fill(instance: Any, state: dict[str, Any]) -> Any:
+    if hasattr(instance, "__setstate__"):
+        instance.__setstate__(state)
+    else:
+        vars(instance).update(state)
+    return instance
+
+
+def _is_listed(value: Any) -> bool:
+    return type(value).__module__ == f"jaxqr.{HOMES.get(type(value).__name__)}"
+
+
+def _flatten(value: Any) -> Any:
+    """Arrays, frames and users' functions stay as they are, for the caller's pickler."""
+    if _is_listed(value):
+        state = value._asdict() if hasattr(value, "_asdict") else value.__getstate__() or {}
+        return _RECORD, type(value).__name__, _flatten(state)
+    return _within(value, _flatten)
+
+
+def _rebuild(value: Any) -> Any:
+    if not (
+        type(value) is tuple
+        and len(value) == 3
+        and isinstance(value[0], str)
+        and value[0] == _RECORD
+    ):
+        return _within(value, _rebuild)
+    kind, state = getattr(import_module(f"jaxqr.{HOMES[value[1]]}"), value[1]), _rebuild(value[2])
+    return kind(**state) if issubclass(kind, tuple) else fill(object.__new__(kind), state)
+
+
+def _within(value: Any, convert: Any) -> Any:
+    if type(value) is dict:
+        return {key: convert(part) for key, part in value.items()}
+    return type(value)(map(convert, value)) if type(value) in (list, tuple) else value
