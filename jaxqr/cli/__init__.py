@@ -2,9 +2,7 @@
 
 import gc
 import io
-import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer

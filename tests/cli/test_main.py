@@ -40,10 +40,10 @@ def test_bad_input_has_a_message_and_no_traceback(tmp_path):
 def test_the_cache_is_private_and_optional(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path / "file")})
-    cli._keep_compiled_programs()
+    cli.keep_compiled_programs()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
     os.environ["XDG_CACHE_HOME"] = str(tmp_path)
-    cli._keep_compiled_programs()
+    cli.keep_compiled_programs()
     assert os.environ["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "jaxqr")
     assert (tmp_path / "jaxqr").stat().st_mode & 0o077 == 0
 
