@@ -183,6 +183,41 @@ def solve_psd(matrix: ndarray, rhs: ndarray) -> ndarray:
     return sweeps.invert_psd(sys.modules[__name__], matrix)[0] @ rhs
 
 
+def invert(matrix: ndarray) -> ndarray:
+    """The inverse of any square matrix, or NaN."""
+    with suppress(np.linalg.LinAlgError):
+        return np.linalg.inv(matrix)
+    return matrix * np.nan
+
+
+def solve_within(matrix: ndarray, ridge: Any, chosen: ndarray, rhs: ndarray) -> ndarray:
+    """Solve the chosen rows and columns of a positive definite matrix + ridge I; 0 elsewhere."""
+    from scipy.linalg.lapack import get_lapack_funcs
+
+    places, result = np.flatnonzero(chosen), np.zeros_like(rhs)
+    if len(places):
+        block = matrix.take(places, 0).take(places, 1)
+        block.flat[:: len(places) + 1] += ridge
+        solve = get_lapack_funcs("posv", (block,))
+        _, solution, failed = solve(block.T, rhs[places], lower=True, overwrite_a=True)
+        result[places] = np.nan if failed else solution
+    return result
+
+
+def sparse_product(vector: ndarray, matrix: ndarray) -> ndarray:
+    """vector @ matrix, where most of the vector is 0."""
+    rows = vector.nonzero()[0]
+    return vector[rows] @ matrix[rows]
+
+
+def sparse_gram(X: ndarray, weights: ndarray) -> ndarray:
+    """`gram`, where many weights are 0 and none is negative."""
+    rows = weights.nonzero()[0]
+    scaled = X.T.take(rows, 1).T if X.flags.f_contiguous else X[rows]
+    scaled *= np.sqrt(weights[rows])[:, None]
+    return scaled.T @ scaled
+
+
 def _has_full_rank(matrix: ndarray) -> bool:
     with suppress(np.linalg.LinAlgError):
         pivots = np.linalg.cholesky(matrix).diagonal() ** 2
@@ -198,6 +233,12 @@ def put(array: ndarray, index: Any, values: Any) -> ndarray:
     array = array.copy()
     array[index] = values
     return array
+
+
+def overwrite(fresh: ndarray, index: Any, values: Any) -> ndarray:
+    """`put` without the copy, for an array whose old values nothing needs."""
+    fresh[index] = values
+    return fresh
 
 
 def zeroed(fresh: ndarray, lines: ndarray, rows: ndarray, chosen: ndarray) -> ndarray:

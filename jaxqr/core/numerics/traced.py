@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 from jax.scipy.special import ndtri
 
 from jaxqr.core.numerics import RECORDS, implicit, lanes, selection, sums, sweeps
@@ -62,8 +63,17 @@ def solve_psd(matrix: Array, rhs: Array) -> Array:
     return invert_psd(matrix)[0] @ rhs
 
 
+def solve_within(matrix: Array, ridge: Array, chosen: Array, rhs: Array) -> Array:
+    block = jnp.where(chosen[:, None] & chosen[None, :], matrix, 0)
+    block += jnp.diag(jnp.where(chosen, ridge, 1))
+    return cho_solve((jnp.linalg.cholesky(block), True), jnp.where(chosen, rhs, 0))
+
+
 def put(array: Array, index: Any, values: Any) -> Array:
     return jnp.asarray(array).at[index].set(values, mode="drop")
+
+
+overwrite, invert, sparse_product, sparse_gram = put, jnp.linalg.inv, over_rows, gram
 
 
 def zeroed(fresh: Array, lines: Array, rows: Array, chosen: Array) -> Array:
