@@ -17,6 +17,7 @@ from jaxqr.core.pilot import bandwidth_rule, fit_pilot
 from jaxqr.core.profile import Profile, solve_profile
 from jaxqr.core.sample_quantiles import quantile_of_sorted
 from jaxqr.core.solvers.exact import solve_exact
+from jaxqr.core.solvers.penalised.fits import solve_exact_l1, solve_smoothed_l1
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.errors import JaxqrError
 
@@ -34,6 +35,7 @@ def fit_exact(
     weights: ArrayLike | None = None,
     *,
     intercept: bool = True,
+    l1: ArrayLike | None = None,
 ) -> Fit:
     """Minimise Σ_k Σ_i w_i ρ_τk(y_i − b_k − x_i'β) over b and β.
 
@@ -41,11 +43,16 @@ def fit_exact(
     certified duality gap; where the optimum is not unique, it is one of them. Its derivatives are
     those of the rows that it passes through, so they are 0 in the weights and the levels.
 
+    With `l1`, one number or one for each slope, the objective is the mean loss over levels and
+    weighted rows plus Σ l1_j |β_j|. Zeros are exact, and columns may outnumber rows.
+
     >>> x, y = jnp.array([0.0, 1.0, 2.0, 3.0, 4.0]), jnp.array([1.0, 3.0, 50.0, 7.0, 9.0])
     >>> round(float(fit_exact(x, y, 0.5).slopes[0]), 3)
     2.0
     """
     data = _as_data(X, y, taus, weights)
+    if l1 is not None:
+        return solve_exact_l1(data, l1, intercept)
     return solve_exact(data, fit_pilot(data, intercept, rough=True), intercept)[0]
 
 
@@ -61,11 +68,13 @@ def fit_smoothed(
     *,
     intercept: bool = True,
     tolerance: float | None = None,
+    l1: ArrayLike | None = None,
 ) -> Fit:
     """Minimise `composite_loss(y − Xβ, b, taus, bandwidth, weights, kernel)` over b and β.
 
     X has no intercept column; `intercept=False` holds b at 0. The solver stops when the gradient
     is within `tolerance` of its own standard error: by default 2e-9 in float64, 2e-4 in float32.
+    `l1` adds Σ l1_j |β_j| as in `fit_exact`, and the result has derivatives in it too.
 
     >>> x = jnp.array([0.0, 0.0, 1.0, 1.0])
     >>> fit = fit_smoothed(x, jnp.array([0.0, 2.0, 3.0, 5.0]), 0.5, 1.0)
@@ -74,6 +83,8 @@ def fit_smoothed(
     """
     data = _as_data(X, y, taus, weights)
     bandwidth = jnp.asarray(bandwidth, data.y.dtype)
+    if l1 is not None:
+        return solve_smoothed_l1(data, bandwidth, l1, kernel, intercept, tolerance)
     return solve_smoothed(data, bandwidth, fit_pilot(data, intercept), kernel, intercept, tolerance)
 
 

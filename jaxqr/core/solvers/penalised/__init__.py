@@ -1,0 +1,1 @@
+"""The check loss, exact or smoothed, plus a weighted L1 penalty on the slopes."""

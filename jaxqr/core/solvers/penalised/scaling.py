@@ -1,0 +1,70 @@
+"""A penalised problem in standard units, in which every tolerance of its solvers is stated.
+
+Columns are centred and scaled but never rotated, which would change the penalty. The solvers
+minimise the loss summed over levels, plus Σ cost_j |θ_j| over θ = (intercepts, slopes).
+"""
+
+from typing import NamedTuple
+
+from jaxqr.core.data import Data
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.weighted import weighted_quantiles
+
+_NORMAL_MEDIAN_DISTANCE = 0.6745
+
+
+class Scaling(NamedTuple):
+    """The solvers see (X − centre) / units and (y − level) / scale."""
+
+    centre: Array
+    units: Array  # infinite for a column that does not vary, whose slope stays 0
+    level: Array
+    scale: Array
+
+    def apply(self, data: Data) -> Data:
+        X = (data.X - self.centre[None, :]) / self.units[None, :]
+        return data._replace(X=X, y=(data.y - self.level) / self.scale)
+
+    def to_user(self, coefficients: Array) -> tuple[Array, Array]:
+        """Intercepts (…, K) and slopes (…, p) of standard coefficients (…, K + p)."""
+        levels = coefficients.shape[-1] - self.units.shape[0]
+        slopes = coefficients[..., levels:] * (self.scale / self.units)
+        shift = self.level - slopes @ self.centre
+        return coefficients[..., :levels] * self.scale + shift[..., None], slopes
+
+
+def scaling_of(data: Data, intercept: bool) -> Scaling:
+    xp = namespace(data.y)
+    X, y, _, weights, _ = xp.stop_gradient(data)
+    # Measured from one of its rows, a constant column is exactly 0.
+    origin = X[weights.argmax()] * int(intercept)
+    shifted = X - origin[None, :]
+    mean = xp.over_rows(weights, shifted) * int(intercept)
+    shifted -= mean[None, :]
+    shifted *= shifted
+    units = xp.sqrt(xp.over_rows(weights, shifted))
+    level = _median(y, weights) * int(intercept)
+    scale = robust_scale(y - level, weights)
+    return Scaling(origin + mean, xp.where(units == 0, xp.inf, units), level, scale)
+
+
+def robust_scale(residuals: Array, weights: Array) -> Array:
+    """From the median distance of the residuals that are not 0; or 1, if all are."""
+    xp = namespace(residuals)
+    off = xp.where(residuals != 0, weights, 0)
+    typical = _median(abs(residuals), off / off.sum()) / _NORMAL_MEDIAN_DISTANCE
+    return xp.where(off.sum() > 0, typical, 1)
+
+
+def _median(values: Array, weights: Array) -> Array:
+    return weighted_quantiles(values, weights, namespace(values).full(1, 0.5, values.dtype))[0]
+
+
+def costs_of(strengths: Array, levels: int, intercept: bool) -> Array:
+    """The cost of each coefficient, from the slopes' penalties in standard units.
+
+    No gradient exceeds K, so a cost of 2K holds a coefficient at 0 as an infinite one would.
+    """
+    xp = namespace(strengths)
+    intercepts = xp.full(levels, 0 if intercept else 2, strengths.dtype)
+    return levels * xp.concatenate([intercepts, xp.minimum(strengths, 2)])
