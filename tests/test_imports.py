@@ -16,7 +16,8 @@ LAYERS = [
     {"estimation"},
     {"runtime"},
     {"inference"},
-    {"models", "study"},
+    {"models"},
+    {"study"},
     {"cli", "sklearn"},
     {"__main__"},
 ]

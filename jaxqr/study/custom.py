@@ -17,6 +17,7 @@ from jaxqr.core.status import Status, first_failure
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.study import limits, summary
+from jaxqr.study.aided import AidedRegression, sample_of
 from jaxqr.study.config import Estimator, Resampling
 from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.replicate import apply
@@ -47,7 +48,8 @@ def simulate(
     estimator, or a function of the cell's keywords that returns any of them.
 
     The functions run in float64, under `jit` and `vmap`; with `jit=False` they run one replicate
-    at a time and may be any Python code. With `out`, work is saved there and resumed from there.
+    at a time and may be any Python code, as they do beside an aided `regression`. With `out`, work
+    is saved there and resumed from there.
     """
     limits.check_whole("replicates", replicates, 1)
     limits.check_whole("seed", seed, 0)
@@ -65,6 +67,7 @@ def simulate(
         raise JaxqrError("truth must name the same terms for every cell and estimator")
     limits.check_results(len(cells), replicates, len(names), len(names), len(terms))
 
+    jit = jit and not any(isinstance(each, AidedRegression) for each in given)
     functions = [UserFunctions(partial(design, **cell), estimators, len(terms)) for cell in cells]
     with jax.enable_x64(True):
         survey = (trace if jit else try_out)(functions, int(seed))
@@ -97,23 +100,28 @@ def regression(
 ) -> Callable[[Array, Any], Outcome]:
     """The slopes of "ols", "rq" or "cqr" as an estimator for `simulate`, on data `(X, y)`.
 
-    `options` are `K`, `tau`, `bandwidth` and `kernel`, as in a TOML study.
+    `options` are `K`, `tau`, `bandwidth`, `kernel` and `aided`, as in a TOML study. An aided one
+    takes data `(X, y, aux)`, where `aux` is anything that `rq` takes; others ignore the third part.
     """
     values = {"method": method, "intervals": [interval] if interval else [], **options}
     estimator = tomlfile.validate(values, Estimator, "regression")
     bootstrap = tomlfile.validate({"draws": draws, "scheme": scheme}, Resampling, "regression")
-    if estimator.aided or len(estimator.K) > 1 or len(estimator.tau) > 1:
-        raise JaxqrError("regression takes one K or tau and no 'aided'; write a function for more")
+    if len(estimator.K) > 1 or len(estimator.tau) > 1:
+        raise JaxqrError("regression takes one K or tau; make an estimator for each")
     if not 0 < confidence < 1:
         raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
+    if estimator.aided:
+        return AidedRegression(estimator, bootstrap, confidence)
+
+    def fit(key: Array, data: Any) -> Outcome:
+        X, y = (
+            part if isinstance(part, Array) else np.asarray(part, float) for part in sample_of(data)
+        )
+        return compiled(key, X, y)
 
     @jax.jit
-    def fit(key: Array, data: Any) -> Outcome:
-        shapes = [jnp.shape(part) for part in data] if isinstance(data, tuple | list) else []
-        if len(shapes) != 2 or len(shapes[1]) != 1 or shapes[0][:1] != shapes[1]:
-            raise JaxqrError("regression needs a design that returns (X, y), of n × p and n values")
-        X, y = (jnp.asarray(part, float) for part in data)
-        X = X.reshape(len(y), -1)
+    def compiled(key: Array, X: Array, y: Array) -> Outcome:
+        X, y = jnp.asarray(X, float).reshape(len(y), -1), jnp.asarray(y, float)
         found = apply([estimator], bootstrap, confidence, key, X, y, jnp.ones_like(y))[0]
         if estimator.smoothing != "auto":
             return found
