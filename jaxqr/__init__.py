@@ -17,6 +17,7 @@ _HOMES = {
     "ExternalRegression": "jaxqr.models.auxiliary.regression",
     "KnownMeans": "jaxqr.models.auxiliary.known",
     "KnownQuantiles": "jaxqr.models.auxiliary.known",
+    "ReplicateWeights": "jaxqr.models.inputs.replicates",
     "Moments": "jaxqr.models.auxiliary.custom",
 }
 _SUBMODULES = ("core", "datasets", "sklearn", "study")

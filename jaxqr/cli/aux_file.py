@@ -12,17 +12,27 @@ from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
 from jaxqr.models.auxiliary.known import KnownMeans, KnownQuantiles
 from jaxqr.models.auxiliary.regression import ExternalRegression
+from jaxqr.models.auxiliary.tables import as_tuple, cells
+
+# A number, or numbers by the levels of one column after another.
+Figures = float | dict[str, float | dict[str, Any]]
 
 
 class _Outside(tomlfile.Table):
     nobs: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = None
     includes_sample: bool = False
+    survey: str | None = None
 
 
 class _Regression(_Outside):
     formula: str
     coef: dict[str, float] | list[float]
+    se: dict[str, float] | list[float] | None = None
+    ci: dict[str, list[float]] | list[list[float]] | None = None
     cov: list[list[float]] | None = None
+    family: str = "linear"
+    tau: float | None = None
+    exponentiated: bool = False
 
     def source(self) -> Any:
         return ExternalRegression(**self.model_dump())
@@ -32,34 +42,45 @@ class _Regression(_Outside):
 
 
 class _Means(_Outside):
-    targets: dict[str, float | dict[str, float]]
-    by: str | None = None
+    targets: dict[str, Figures]
+    by: str | list[str] | None = None
+    se: dict[str, Figures] | None = None
+    population: float | None = None
+    percent: bool = False
     cov: list[list[float]] | None = None
 
     def source(self) -> Any:
         return KnownMeans(self.targets, **self.model_dump(exclude={"targets"}))
 
     def wanted(self) -> Wanted:
-        if self.by is not None:
-            return joined(dict.fromkeys(self.targets, False), {self.by: True})
-        return {name: isinstance(target, dict) for name, target in self.targets.items()}
+        by = as_tuple(self.by)
+        depths = {name: max(map(len, cells(each, name))) for name, each in self.targets.items()}
+        factors = {name: depth > len(by) for name, depth in depths.items()}
+        return joined(factors, dict.fromkeys(by, True))
 
 
 class _Quantiles(_Outside):
     column: str
     # Two lists, since TOML would read the key 0.5 as a table 0 with a key 5.
     levels: list[float]
-    values: list[float]
+    values: list[float] | dict[str, Any]  # with `by`, a list for each subgroup
+    by: str | list[str] | None = None
 
     def source(self) -> Any:
-        if not len(self.levels) == len(set(self.levels)) == len(self.values):
+        known = self.model_dump(exclude={"levels", "values"})
+        return KnownQuantiles(quantiles=self._paired(self.values), **known)
+
+    def _paired(self, values: Any) -> dict:
+        if isinstance(values, dict):
+            return {level: self._paired(part) for level, part in values.items()}
+        if not (
+            isinstance(values, list) and len(self.levels) == len(set(self.levels)) == len(values)
+        ):
             raise JaxqrError("'levels' must be distinct, with one entry of 'values' for each")
-        quantiles = dict(zip(self.levels, self.values, strict=True))
-        known = {"nobs": self.nobs, "includes_sample": self.includes_sample}
-        return KnownQuantiles(self.column, quantiles, **known)  # type: ignore[arg-type]
+        return dict(zip(self.levels, values, strict=True))
 
     def wanted(self) -> Wanted:
-        return {self.column: False}
+        return joined({self.column: False}, dict.fromkeys(as_tuple(self.by), True))
 
 
 class _File(tomlfile.Table):

@@ -11,7 +11,7 @@ from jaxqr.cli import output, ranges
 from jaxqr.errors import JaxqrError
 
 Format = StrEnum("Format", ["text", "csv", "json", "latex", "markdown", "html"])
-Errors = StrEnum("Errors", ["nid", "ker", "iid", "sandwich", "boot"])
+Errors = StrEnum("Errors", ["nid", "ker", "iid", "sandwich", "boot", "replicate"])
 
 
 def _option(help: str, metavar: str | None = None) -> Any:
@@ -32,7 +32,17 @@ def fit(
     aux: Annotated[Path | None, _option("Auxiliary information.", "FILE.toml")] = None,
     adjusted: Annotated[bool, Option("--adjusted", help="Meet --aux only roughly.")] = False,
     weights: Annotated[str | None, _option("Row weights.", "COLUMN")] = None,
-    cluster: Annotated[str | None, _option("Labels of groups of dependent rows.", "COLUMN")] = None,
+    cluster: Annotated[
+        list[str] | None,
+        _option("Labels of groups of dependent rows; twice for two-way.", "COLUMN"),
+    ] = None,
+    strata: Annotated[str | None, _option("Labels of the survey's strata.", "COLUMN")] = None,
+    replicate_weights: Annotated[
+        str | None, _option('Columns of replicate weights, such as "repwt*".', "PATTERN")
+    ] = None,
+    replicate_type: Annotated[
+        str | None, _option('How they were made: bootstrap, JK1, BRR, "Fay rho=0.5", ...', "TYPE")
+    ] = None,
     bandwidth: Annotated[
         str | None, _option("0 (exact), auto, or a number. Default: auto with --composite, else 0.")
     ] = None,
@@ -62,7 +72,7 @@ def fit(
     sheet: Annotated[str | None, _option("An Excel sheet's name. Default: the first.")] = None,
 ) -> None:
     """Fit a quantile or composite quantile regression to a data file."""
-    from jaxqr.cli import columns, row_filter
+    from jaxqr.cli import columns, replicates, row_filter
     from jaxqr.cli.readers import files, reading
     from jaxqr.models import arguments
     from jaxqr.models.inputs.formula.syntax import parse
@@ -84,7 +94,9 @@ def fit(
         ranges.rows(skip_rows or []), not no_quotes,
     )  # fmt: skip
 
-    others = columns.joined({cluster: True} if cluster else {}, {weights: False} if weights else {})
+    published = replicates.described(replicate_weights, replicate_type)
+    groups = dict.fromkeys(filter(None, [*(cluster or []), strata]), True)
+    others = columns.joined(groups, {weights: False} if weights else {})
     reserved = list(others)
     if aux is not None:
         from jaxqr.cli import aux_file
@@ -97,8 +109,9 @@ def fit(
     dot: set[str] = set()
 
     def choose(available: Sequence[str]) -> reading.Wanted:
-        dot.update(parse(formula, available, reserved).dot)
-        wanted = columns.wanted_by(formula, others, reserved, available)
+        drawn = dict.fromkeys(published.columns(available, weights) if published else [], False)
+        dot.update(parse(formula, available, [*reserved, *drawn]).dot)
+        wanted = columns.wanted_by(formula, others | drawn, [*reserved, *drawn], available)
         filtered = {} if where is None else row_filter.wanted_by(where, available)
         return wanted | {name: labels for name, labels in filtered.items() if name not in wanted}
 
@@ -111,6 +124,7 @@ def fit(
     from jaxqr.models.api import cqr, rq
 
     options |= {"weights": weights, "cluster": cluster, "se": se and se.value}
+    options |= {"strata": strata, "replicate_weights": published}
     options |= {"draws": draws, "seed": seed, "adjusted": adjusted}
     if composite is None:
         result = rq(formula, frame, levels if len(levels) > 1 else levels[0], **options)

@@ -85,20 +85,21 @@ def calibrate(information: Information, weights: Array) -> Calibration:
 
 
 def calibrate_draw(
-    information: Information, weights: Array, fitted: Calibration, seed: Array
+    information: Information, weights: Array, fitted: Calibration, seed: Array | None
 ) -> Calibration:
     """`calibrate` for one bootstrap draw, whose `weights` are base weights times counts.
 
     Every outside estimate is drawn afresh, so that its noise reaches the intervals. A draw that
     cannot reach the moments fails and is left out: the draws that barely reach them lean on few
-    rows and are spread widely enough to keep the coverage (docs/coverage.md).
+    rows and are spread widely enough to keep the coverage (docs/coverage.md). Without a
+    `seed`, the outside estimates are held fixed.
     """
     theta = information.theta
     if information.free:
         free = np.isin(np.arange(theta.shape[0]), information.free)
         theta = namespace(weights).where(free, fitted.theta, theta)
     root = information.outside_root()
-    if root is not None:
+    if root is not None and seed is not None:
         theta = theta + root @ noise.normals(seed, root.shape[1]).astype(theta.dtype)
     return _calibrate(replace(information, theta=theta), weights, fitted.rows, fitted.multiplier)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jaxqr.core.numerics import Array, namespace, pytree
 from jaxqr.estimation.information import Calibration, Information
 from jaxqr.estimation.options import Smoothing
+from jaxqr.estimation.survey import Survey
 
 
 @pytree
@@ -30,6 +31,12 @@ class Problem:
     kernel: str = field(default="logistic", metadata={"static": True})
     # A promise that X's columns lie around 0, which spares the solvers a copy of X.
     centred: bool = field(default=False, metadata={"static": True})
+    survey: Survey | None = None
+
+    @property
+    def design(self) -> Survey:
+        """The `survey`, or one with nothing in it."""
+        return self.survey or Survey()
 
     def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Intercepts (…, K) and slopes (…, K, p) of flat coefficients (…, size)."""

@@ -4,31 +4,63 @@ from jaxqr.core.numerics import Array, namespace
 from jaxqr.estimation import noise
 from jaxqr.estimation.information import calibrate_draw
 from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.survey import unit_codes, units_of
+
+REPLICATES = "replicates"  # the scheme whose draws are a survey's own replicate weights
 
 
 def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
-    """The base weights times one draw's counts, or times its exponential weights."""
-    xp, clusters = namespace(seed, problem.weights), problem.clusters
-    positions = xp.arange(problem.y.shape[0], dtype=xp.int32)
-    uniform = noise.uniforms(seed, positions)
+    """The base weights times one draw's counts, or times its exponential weights.
+
+    Two sets of clusters are drawn apart, and their factors multiplied (Owen 2007).
+    """
+    weights, survey = problem.weights, problem.design
+    factors = _factors(weights, problem.clusters, survey.strata, seed, scheme)
+    if survey.crossed is not None:
+        second = noise.draw_seed(seed, namespace(seed).int64(1))
+        factors = factors * _factors(weights, survey.crossed, None, second, scheme)
+    return weights * factors
+
+
+def _factors(
+    weights: Array, clusters: Array | None, strata: Array | None, seed: Array, scheme: str
+) -> Array:
+    xp = namespace(seed, weights)
+    positions = xp.arange(weights.shape[0], dtype=xp.int32)
+    uniform, codes = noise.uniforms(seed, positions), unit_codes(weights, clusters)
     if scheme == "exponential":
         factors = -xp.log(uniform)
+    elif strata is not None:
+        factors = _within_strata(strata, codes, weights, uniform)
     else:
-        units = (
-            xp.where(problem.weights > 0, positions if clusters is None else clusters, 0).max() + 1
-        )
+        units = xp.where(weights > 0, codes, 0).max() + 1
         # Padding rows pick a place past the end, which is not counted.
         picks = xp.where(positions < units, uniform * units, positions.size)
         factors = xp.tally(picks.astype(xp.int32))
-    return problem.weights * (factors if clusters is None else factors[clusters])
+    return factors if clusters is None else factors[clusters]
+
+
+def _within_strata(strata: Array, codes: Array, weights: Array, uniform: Array) -> Array:
+    """Rao and Wu's (1988) factors: of a stratum's m units, m − 1 are drawn and scaled up to m."""
+    xp, slots = namespace(uniform, weights), weights.shape[0]
+    stratum, live, peers = units_of(strata, codes, weights, slots)
+    keys = xp.where(live, stratum, slots)
+    order = xp.argsort(keys, stable=True)
+    first = xp.searchsorted(keys[order], keys[order])
+    picked = order[xp.minimum(first + (uniform * peers[order]).astype(first.dtype), slots - 1)]
+    draws = live[order] & (xp.arange(slots) > first)
+    return xp.tally(xp.where(draws, picked, slots).astype(xp.int32)) * peers / (peers - 1)
 
 
 def resample(
     problem: Problem, fit: Estimate, seed: Array, index: Array, scheme: str
 ) -> tuple[Array, Array, Array]:
     """One draw's weights, calibrated afresh; that calibration's status; and its `out_of_reach`."""
-    seed = noise.draw_seed(seed, index)
-    xp, weights = namespace(seed), draw_weights(problem, seed, scheme)
+    xp, seed = namespace(seed, index), noise.draw_seed(seed, index)
+    if scheme == REPLICATES:
+        weights, seed = problem.weights * xp.asarray(problem.design.replicates)[:, index], None
+    else:
+        weights = draw_weights(problem, seed, scheme)
     if problem.information is None or fit.calibration is None:
         return weights, xp.int32(0), xp.bool_(False)
     calibration = calibrate_draw(problem.information, weights, fit.calibration, seed)

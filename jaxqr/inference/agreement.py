@@ -2,11 +2,12 @@
 
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.inference.sandwich.clusters import Clusters
+from jaxqr.estimation.survey import covariance_of_sum
 
 # A sample that is the whole outside sample then loses its degrees of freedom despite rounding.
 _MARGIN = 1e-9
 _BARTLETT_SHARE = 2
+_FIXED_BY_DESIGN = 1e-6
 
 
 def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array]:
@@ -21,7 +22,7 @@ def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
     xp, shares = namespace(calibration.weights), problem.weights / problem.weights.sum()
     g = information.moments(information.data, calibration.theta)
     spread = xp.gram(g, shares)
-    assumed, real = spread / calibration.rows, _covariance_of_mean(g, shares, problem.clusters)
+    assumed, real = spread / calibration.rows, _covariance_of_mean(g, shares, problem)
     if information.shared_rows is not None:
         overlap = (1 + _MARGIN) / information.shared_rows
         real = real - spread * xp.maximum(overlap[:, None], overlap[None, :])
@@ -41,19 +42,24 @@ def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
 
     (tested, df), (assumed_tested, _) = precision(real), precision(assumed)
     wald, assumed_wald = miss @ tested @ miss, miss @ assumed_tested @ miss
+    if problem.survey is not None and problem.survey.crossed is None:
+        # Clusters' totals are squared about 0, which allows for their number. These are centred.
+        wald = wald / (1 + miss @ tested @ real @ tested @ miss / problem.survey.df)
     testable = (df > 0) & (assumed_wald > 0)
     statistic = xp.maximum(calibration.statistic, 0) * wald / assumed_wald
     factor = _bartlett_factor(g, calibration.weights, assumed_tested, calibration.rows, df)
     return xp.where(testable, statistic, 0), xp.where(testable, factor, 1), xp.maximum(df, 0)
 
 
-def _covariance_of_mean(g: Array, shares: Array, codes: Array | None) -> Array:
+def _covariance_of_mean(g: Array, shares: Array, problem: Problem) -> Array:
     xp = namespace(g)
-    if codes is None:
+    if problem.clusters is None and problem.survey is None:
         return xp.gram(g, shares**2)
-    clusters = Clusters(codes, xp.group_count(codes))
-    totals, count = clusters.totals(shares[:, None] * g), (clusters.totals(shares) > 0).sum()
-    return totals.T @ totals * count / (count - 1)
+    values = shares[:, None] * g
+    covariance = covariance_of_sum(values, shares, problem.clusters, problem.survey)
+    # A mean that the design fixes, such as a stratum's share, has nothing to be tested against.
+    varies = covariance.diagonal() > _FIXED_BY_DESIGN * (values**2).sum(axis=0)
+    return covariance * xp.outer(varies, varies)
 
 
 def _bartlett_factor(g: Array, weights: Array, tested: Array, rows: Array, df: Array) -> Array:

@@ -14,6 +14,7 @@ from jaxqr.estimation.problem import Problem
 from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.models import arguments
 from jaxqr.models.inputs.sample import from_arrays, from_formula
+from jaxqr.models.inputs.sampling import Sampling
 from jaxqr.models.results.fit import Fit
 from jaxqr.models.results.uncertainty import Settings, choose_method
 from jaxqr.runtime import driver
@@ -30,6 +31,8 @@ def rq(
     cluster: Any = None,
     seed: int = 0,
     *,
+    strata: Any = None,
+    replicate_weights: Any = None,
     draws: int = 200,
     kernel: str = "logistic",
     adjusted: bool = False,
@@ -45,9 +48,13 @@ def rq(
         aux: Auxiliary information, such as `KnownMeans`, or a list of several kinds.
         bandwidth: 0 for the exact fit; "auto", or a number in the units of y, to smooth the loss.
             "auto" fits exactly where y is heavily tied.
-        se: "sandwich", the default, or "boot"; or R's "nid", "ker" or "iid".
-        cluster: Labels of groups of dependent rows, as a column's name or an array.
+        se: "sandwich", the default, or "boot"; or R's "nid", "ker" or "iid". With
+            `replicate_weights` the default is "replicate", which refits on each of them.
+        cluster: Labels of groups of dependent rows, as a column's name or an array; or a list of
+            two, for groups that cross.
         seed: The seed of `se="boot"`.
+        strata: Labels of the strata within which the rows or clusters were drawn.
+        replicate_weights: A survey's `ReplicateWeights`, in place of its strata and clusters.
         draws: The number of draws of `se="boot"`.
         kernel: The smoothing kernel: "logistic", "gaussian", "epanechnikov" or "uniform".
         adjusted: Use adjusted empirical likelihood, which always has weights but may miss the
@@ -55,7 +62,8 @@ def rq(
         intercept: With arrays, whether to add an intercept. In a formula, write "- 1" for none.
     """
     return _fit(
-        formula, data, arguments.quantile_levels(tau, "tau"), weights, aux, bandwidth, cluster,
+        formula, data, arguments.quantile_levels(tau, "tau"),
+        Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
         composite=False, several=np.ndim(tau) > 0,
     )  # fmt: skip
@@ -72,6 +80,8 @@ def cqr(
     cluster: Any = None,
     seed: int = 0,
     *,
+    strata: Any = None,
+    replicate_weights: Any = None,
     draws: int = 200,
     kernel: str = "logistic",
     adjusted: bool = False,
@@ -84,7 +94,8 @@ def cqr(
     those of `rq`.
     """
     return _fit(
-        formula, data, arguments.composite_levels(levels), weights, aux, bandwidth, cluster,
+        formula, data, arguments.composite_levels(levels),
+        Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
         composite=True, several=True,
     )  # fmt: skip
@@ -99,10 +110,9 @@ def _fit(
     formula: Any,
     data: Any,
     taus: np.ndarray,
-    weights: Any,
+    sampling: Sampling,
     aux: Any,
     bandwidth: float | str,
-    cluster: Any,
     settings: Settings,
     kernel: str,
     adjusted: bool,
@@ -119,9 +129,9 @@ def _fit(
     if adjusted and aux is None:
         raise JaxqrError("adjusted=True changes how aux= is met; give aux, or leave it out")
     if not isinstance(formula, str):
-        sample, frame = from_arrays(formula, data, weights, cluster, aux, bool(intercept))
+        sample, frame = from_arrays(formula, data, sampling, aux, bool(intercept))
     elif intercept:
-        sample, frame = from_formula(formula, data, weights, cluster, aux, scope)
+        sample, frame = from_formula(formula, data, sampling, aux, scope)
     else:
         raise JaxqrError("intercept=False is for arrays; end the formula with '- 1' instead")
     if composite and not sample.design.intercept:
@@ -138,7 +148,9 @@ def _fit(
     if aux is not None:
         from jaxqr.models.auxiliary.resolution import resolve
 
-        resolved = resolve(aux, frame, base_weights, sample.rows.clusters, adjusted)
+        resolved = resolve(
+            aux, frame, base_weights, sample.rows.clusters, adjusted, sample.rows.survey
+        )
     problem = Problem(
         sample.X,
         sample.y,
@@ -151,6 +163,7 @@ def _fit(
         intercept=sample.design.intercept,
         smoothing=smoothing,
         kernel=kernel,
+        survey=sample.rows.survey,
     )
     settings = choose_method(settings, problem)
 

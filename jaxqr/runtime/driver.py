@@ -46,7 +46,7 @@ def restore(problem: Problem, found: Estimate) -> Solution:
 
 
 def solve_staged(staged: Problem) -> Estimate:
-    unclustered = staged if staged.clusters is None else replace(staged, clusters=None)
+    unclustered = replace(staged, clusters=None, survey=None)
     fit = padded_fit(programs.run(estimate, unclustered, slopes_only=True), len(staged.y))
     if fit.status != Status.OK or not staged.composite:
         return fit

@@ -9,6 +9,7 @@ import numpy as np
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, padded_size, spread_rows
 from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.survey import Survey
 from jaxqr.runtime.blas import one_blas_thread
 
 _SAMPLED_ROWS, _SAMPLED_PER_COLUMN = 1024, 10
@@ -53,8 +54,14 @@ def padded(problem: Problem) -> Problem:
         y=pad_rows(problem.y, size),
         weights=pad_rows(problem.weights, size, 0),
         clusters=pad_rows(problem.clusters, size),
+        survey=problem.survey and _padded_survey(problem.survey, size),
         information=information and replace(information, data=pad_rows(information.data, size)),
     )
+
+
+def _padded_survey(survey: Survey, size: int) -> Survey:
+    by_row = ("strata", "crossed", "cells", "replicates")
+    return survey._replace(**{name: pad_rows(getattr(survey, name), size) for name in by_row})
 
 
 def padded_fit(fit: Estimate, size: int) -> Estimate:

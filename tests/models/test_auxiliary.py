@@ -76,7 +76,9 @@ def test_a_total_kept_in_single_precision_is_redundant_unless_its_target_is_off(
     data = DATA[["x", "y"]].assign(total=DATA.x + DATA.y).astype("float32")
     expected = weights_for(KnownMeans({"x": 0, "y": 1.3}), data)
     assert_allclose(weights_for(KnownMeans({"x": 0, "y": 1.3, "total": 1.3}), data), expected)
-    assert np.isnan(weights_for(KnownMeans({"x": 0, "y": 1.3, "total": 1.30001}), data)).all()
+    rounded = weights_for(KnownMeans({"x": 0, "y": 1.3, "total": 1.301}), data)
+    assert_allclose(rounded, expected, rtol=0.01)
+    assert np.isnan(weights_for(KnownMeans({"x": 0, "y": 1.3, "total": 1.5}), data)).all()
 
 
 def test_rounded_shares_and_levels_given_as_text():
@@ -152,7 +154,8 @@ def test_each_source_keeps_its_own_state_of_theta():
     assert information.free == (1,)
     assert_allclose(np.abs(information.independent_root), [[0], [0], [0.2], [0], [0]])
     assert information.shared_root.any(axis=1).tolist() == [False, False, False, True, True]
-    assert information.shared_rows.tolist() == [math.inf] * 4 + [400] * 2
+    # The means of x and y imply the intercept's equation, which is left out.
+    assert information.shared_rows.tolist() == [math.inf] * 4 + [400]
 
 
 def test_clusters_lower_the_samples_weight_against_an_outside_estimate():
@@ -216,9 +219,9 @@ REFUSED = {
     "nobs is 0": lambda: KnownMeans({"x": 0}, nobs=0),
     "includes_sample=True needs nobs": lambda: KnownMeans({"x": 0}, includes_sample=True),
     "cannot include the sample's 80": lambda: KnownMeans({"x": 0}, nobs=50, includes_sample=True),
-    "give cov=, or nobs=": lambda: ExternalRegression("y ~ x", [1, 2]),
+    "give se=, ci=, cov=, or nobs=": lambda: ExternalRegression("y ~ x", [1, 2]),
     "coef has 3 values": lambda: published([1, 2, 3]),
-    "has the terms Intercept, x": lambda: published({"const": 1, "x": 2}),
+    "names 'z' but .* choose among Intercept, x": lambda: published({"z": 1, "x": 2}),
     "2 × 2 covariance": lambda: published(cov=[0.1, 0.2]),
     "no covariance matrix": lambda: published(cov=[[1, 2], [2, 1]]),
     "label both": lambda: published(cov=pd.DataFrame(np.eye(2))),

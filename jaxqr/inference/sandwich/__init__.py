@@ -6,5 +6,5 @@ many rows inform a direction, that noise averages away. Where few do, it does no
 on a model, as far as its leverage says that it stands alone.
 
 The steps, in order: `design`, `spread`, `window`, `density`, `influence`, `clusters`,
-`information`, `freedom`, `squares` and `assembly`. Simulation chose their constants.
+`information`, `freedom`, `survey`, `squares` and `assembly`. Simulation chose their constants.
 """

@@ -11,6 +11,7 @@ from jaxqr.inference.sandwich.freedom import noise
 from jaxqr.inference.sandwich.influence import linearise
 from jaxqr.inference.sandwich.information import project
 from jaxqr.inference.sandwich.squares import Effects, Levels, Variance, sum_squares
+from jaxqr.inference.sandwich.survey import contrasts_of
 
 # A coefficient has no standard error once the clusters hide this share of its variance.
 _MOST_HIDDEN = 0.4
@@ -26,6 +27,7 @@ class Sandwich(NamedTuple):
     unsupported: Array  # True where too few clusters inform a coefficient; its numbers are wrong
     effects: Array  # the observed ones of all clusters, or of some evenly spread rows
     variance_ratio: Array  # over the variance without auxiliary information
+    outside: Array = 0  # the part of the covariance that comes from outside estimates
 
 
 def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> Sandwich:
@@ -46,7 +48,8 @@ def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> San
     aid = None
     if problem.information is not None and fit.calibration is not None:
         aid = project(problem.information, fit.calibration, design.pool, clusters)
-    return _finish(levels, sum_squares(Effects(design, levels, composite), aid, clusters))
+    effects = Effects(design, levels, composite)
+    return _finish(levels, sum_squares(effects, aid, clusters, contrasts_of(problem)))
 
 
 def _level(
@@ -83,12 +86,14 @@ def _level(
 
 
 def _finish(levels: Levels, variance: Variance) -> Sandwich:
-    own, outside, seen_noise, unaided, effects = variance
+    own, outside, seen_noise, unaided, effects, strata_noise = variance
     xp, bias, (scores, density, hidden) = namespace(own), levels.bias.ravel(), levels.noise
     covariance = own + outside + xp.outer(bias, bias)
     # What the moments leave of an effect can have far heavier tails than the scores have.
-    scores = xp.maximum(scores.ravel(), _SEEN_SHARE * seen_noise)
+    scores = xp.maximum(scores.ravel(), _SEEN_SHARE * seen_noise) + strata_noise
     scores = scores * (own.diagonal() / covariance.diagonal()) ** 2 + tolerances(own.dtype).rounding
     df, score_df = (xp.maximum(2 / each, _LEAST_DF) for each in (scores + density.ravel(), scores))
     ratio = (own + outside).diagonal() / unaided
-    return Sandwich(covariance, df, score_df, hidden.ravel() > _MOST_HIDDEN, effects, ratio)
+    return Sandwich(
+        covariance, df, score_df, hidden.ravel() > _MOST_HIDDEN, effects, ratio, outside
+    )

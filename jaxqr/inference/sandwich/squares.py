@@ -10,6 +10,7 @@ from jaxqr.inference.sandwich.design import Design
 from jaxqr.inference.sandwich.freedom import Noise
 from jaxqr.inference.sandwich.influence import signs
 from jaxqr.inference.sandwich.information import Projection
+from jaxqr.inference.sandwich.survey import Contrasts
 
 
 class Levels(NamedTuple):
@@ -61,6 +62,7 @@ class Variance(NamedTuple):
     noise: Array  # the relative variance of own's diagonal, as the effects themselves show it
     unaided: Array  # by coefficient
     observed: Array  # the effects of all clusters, or of some evenly spread rows
+    strata_noise: Array = 0  # what the strata's means add to the relative variance
 
 
 class _Sums(NamedTuple):
@@ -74,7 +76,13 @@ class _Sums(NamedTuple):
     aided: Array = 0  # with it
 
 
-def sum_squares(effects: Effects, aid: Projection | None, clusters: Clusters | None) -> Variance:
+def sum_squares(
+    effects: Effects,
+    aid: Projection | None,
+    clusters: Clusters | None,
+    contrasts: Contrasts | None = None,
+) -> Variance:
+    clusters = clusters if contrasts is None else contrasts.groups
     levels, xp = effects.levels, namespace(effects.levels.bias)
     n, (count, width) = levels.raw.shape[1], levels.bias.shape
     # Each block's cluster totals are as long as all of them, so clusters take few blocks.
@@ -107,18 +115,26 @@ def sum_squares(effects: Effects, aid: Projection | None, clusters: Clusters | N
 
     explained: Array = xp.in_blocks(explain, *work)[0][0] if aid else None
     sums = _Sums(*xp.in_blocks(in_block, *work)[0])
+    design_effects, strata_noise = xp.ones_like(levels.bias.ravel()), 0
+    if contrasts is not None:
+        # The design changes the modelled variance by the same factor as the observed.
+        design_effects = contrasts.design_effects(sums.unaided if aid else sums.observed)
+        totals = ("observed", "unaided", "aided") if aid else ("observed",)
+        sums = sums._replace(**{name: contrasts(getattr(sums, name)) for name in totals})
+        strata_noise = contrasts.noise(sums.observed)
     shown = sums.observed if clusters else parts(spread_rows(n, ALL_ROWS_COUNT))[0]
     sums = _squared_totals(sums, xp.repeat(levels.correlation, width)) if clusters else sums
     modelled = sums.modelled * _correlations(xp.repeat(levels.level, width))
+    modelled = modelled * xp.sqrt(xp.outer(design_effects, design_effects))
     if aid is None:
         own = sums.observed + modelled
-        return Variance(own, 0 * own, 0 * own[0], own.diagonal(), shown)
+        return Variance(own, 0 * own, 0 * own[0], own.diagonal(), shown, strata_noise)
     # The information removes the same share of the modelled variance as of the observed.
     ratio, outside = sums.aided / sums.unaided, explained.T @ aid.outside
     left = xp.sqrt(xp.minimum(ratio, 1))
     own = sums.observed + modelled * xp.outer(left, left)
     noise = sums.fourth / own.diagonal() ** 2
-    return Variance(own, outside @ outside.T, noise, own.diagonal() / ratio, shown)
+    return Variance(own, outside @ outside.T, noise, own.diagonal() / ratio, shown, strata_noise)
 
 
 def _squared_totals(sums: _Sums, correlations: Array) -> _Sums:

@@ -41,8 +41,9 @@ class Moments(Source):
         nobs: float | None = None,
         includes_sample: bool = False,
         columns: Sequence[str] | None = None,
+        survey: str | None = None,
     ) -> None:
-        super().__init__(cov, nobs, includes_sample)
+        super().__init__(cov, nobs, includes_sample, survey)
         if not callable(g):
             raise JaxqrError(f"Moments needs a function g(columns, theta), not {g!r}")
         if (theta is None) == (start is None):

@@ -1,35 +1,49 @@
-"""Least-squares coefficients that were estimated on other rows."""
+"""The coefficients of a regression that was estimated on other rows."""
 
 import copy
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.moments import RegressionMoments
-from jaxqr.models.auxiliary import overlap
-from jaxqr.models.auxiliary.source import Conditions, Source, finite_numbers
+from jaxqr.models import arguments
+from jaxqr.models.auxiliary import families, overlap, published
+from jaxqr.models.auxiliary.families import Regression
+from jaxqr.models.auxiliary.source import Conditions, Source, covariance_root
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.formula.design import FormulaDesign
 from jaxqr.models.inputs.formula.plan import FormulaPlan, build
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.triangular import first_dependence
 
+_NO_CORRELATION = 1e-12
+
 
 class ExternalRegression(Source):
-    """The coefficients of a least-squares regression, known from outside the sample.
+    """Some or all of the coefficients of a regression, known from outside the sample.
 
-    >>> published = ExternalRegression("y ~ x", {"Intercept": 0.2, "x": 1.1}, nobs=5000)
+    >>> paper = ExternalRegression("y ~ x + age", {"x": 1.1}, se={"x": 0.04})
+    >>> odds = ExternalRegression(
+    ...     "ill ~ x", {"x": 1.6}, ci={"x": (1.4, 1.83)}, family="logit", exponentiated=True
+    ... )
 
-    `coef` is a dict or Series by term, or a list in the formula's order with the intercept first.
-    Give its covariance `cov` (a DataFrame by term, or an array in the order of `coef`), or the
-    number of rows `nobs` behind it; `nobs=math.inf` takes it as exact. `includes_sample` says that
-    our rows are among those. The formula need not be the model's, nor a true one.
+    `formula` has all the terms of the outside model, which need not be ours, nor a true one. `coef`
+    is a dict or Series of any of them, or a list of all with the intercept first. Its precision is
+    `se` or 95% intervals `ci`, shaped like it; or `cov`, a DataFrame by term or an array in its
+    order; or the number of rows `nobs`, with `math.inf` for exact figures. `family` is "linear",
+    "logit", "probit", "poisson", or "quantile" at `tau`. `exponentiated` says that `coef` and `ci`
+    are odds or rate ratios. `includes_sample` and `survey` are as for `KnownMeans`.
     """
 
+    family = "linear"
+    tau = 0.5
+    se: pd.Series | None = None
+    _digits: pd.Series | None = None  # the unit to which each coefficient was rounded
     _rows: np.ndarray | None = None  # fingerprints, where `includes_sample` was left open
 
     def __init__(
@@ -39,58 +53,81 @@ class ExternalRegression(Source):
         cov: Any = None,
         nobs: float | None = None,
         *,
+        se: Any = None,
+        ci: Any = None,
+        family: str = "linear",
+        tau: float | None = None,
+        exponentiated: bool = False,
         includes_sample: bool = False,
+        survey: str | None = None,
     ) -> None:
-        if cov is None and nobs is None:
+        stated = sum(each is not None for each in (se, ci, cov))
+        if not stated and nobs is None:
             raise JaxqrError(
-                "ExternalRegression needs the precision of its coefficients: give cov=, or nobs= "
-                "for the rows behind them (nobs=math.inf if they are exact)"
+                "ExternalRegression needs the precision of its coefficients: give se=, ci=, cov=, "
+                "or nobs= for the rows behind them (nobs=math.inf if they are exact)"
             )
-        super().__init__(cov, nobs, includes_sample)
-        self.formula = formula
+        if stated > 1:
+            raise JaxqrError("give one of se, ci and cov, and not several")
+        super().__init__(cov, nobs, includes_sample, survey)
+        self.formula, (self.family, self.tau) = formula, _checked_family(family, tau)
         self._named = hasattr(coef, "items")
-        names, values = None, coef
-        if self._named:
-            names, values = [str(k) for k, _ in coef.items()], [v for _, v in coef.items()]
-        self.coef = pd.Series(np.ravel(finite_numbers(values, "coef")), index=names)
+        self.coef = published.by_term(coef, "coef")[0].rename(None)
+        self.se = published.standard_errors(self.coef, se, ci, exponentiated)
+        if self.se is not None:
+            self._digits = published.last_digits(self.coef, self.se)
+        if exponentiated:
+            if self.family not in ("logit", "poisson") or (self.coef <= 0).any() or cov is not None:
+                raise JaxqrError(
+                    "exponentiated=True is for the positive ratios of a 'logit' or 'poisson' "
+                    "family, with ci= or nobs="
+                )
+            self._digits = published.last_digits(self.coef) / self.coef
+            self.coef = np.log(self.coef)
         self._design: FormulaDesign | None = None
         self._root: np.ndarray | None = None
         self._columns: list[str] = []
 
     @classmethod
     def fit(
-        cls, formula: str, data: Any, *, includes_sample: bool | None = None
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        family: str = "linear",
+        tau: float | None = None,
+        includes_sample: bool | None = None,
+        survey: str | None = None,
     ) -> "ExternalRegression":
-        """Least squares on the complete rows of `data`, with its sandwich (HC1) covariance.
+        """The regression on the complete rows of `data`, with its sandwich covariance.
 
         Unless `includes_sample` says so, each fit looks for its own rows among those of `data`.
         """
+        family, level = _checked_family(family, tau)
         X, y, design = build(formula, data)
-        Z, terms = _with_intercept(X, design)
+        terms = _terms(design)
         if len(y) <= len(terms):
             raise JaxqrError(
                 f"the outside regression has {len(y)} complete rows for {len(terms)} "
                 f"coefficients; give it more rows or fewer terms"
             )
-        if found := first_dependence(X, design.intercept):
-            raise JaxqrError(
-                f"in the outside regression, {terms[found[0]]} is a combination of the "
-                f"terms before it; drop it from {formula!r}"
-            )
-        # Centred first, so that a column such as a timestamp keeps its digits.
-        centre = np.append(0, X.mean(axis=0)) if design.intercept else 0
-        basis, triangle = np.linalg.qr(Z - centre)
-        triangle[0] += triangle[0, 0] * centre
-        projection = basis.T @ y
-        scores = basis * (y - basis @ projection)[:, None]
-        root = np.linalg.solve(triangle, np.transpose(np.linalg.qr(scores, mode="r")))
-        root *= math.sqrt(len(y) / (len(y) - len(terms)))
+        _refuse_dependent(X, design, "in the outside regression", f"drop it from {formula!r}")
+        rows = Regression(X, y, design.intercept, np.full(len(y), 1 / len(y)))
+        if family == "quantile":
+            found = families.fit_quantile(rows, level)
+            theta, root = found.theta, rows.centring @ covariance_root(found.centred_covariance)
+        else:
+            solved = _equations(rows, design, family, np.full(len(terms), np.nan))
+            theta, root = solved.theta, solved.root_from_rows(rows.shares, len(y) - len(terms))
         fitted = cls(
             formula,
-            pd.Series(np.linalg.solve(triangle, projection), index=terms),
+            pd.Series(theta, index=terms),
             pd.DataFrame(root @ root.T, index=terms, columns=terms),
             len(y),
+            family=family,
+            tau=tau,
             includes_sample=bool(includes_sample),
+            survey=survey,
         )
         # The design carries the outside data's levels, knots and centres over to the sample.
         fitted._design, fitted._root = design, root
@@ -107,7 +144,12 @@ class ExternalRegression(Source):
         return settled
 
     def __repr__(self) -> str:
-        return f"ExternalRegression({self.formula!r}, {self.coef.to_dict()}, nobs={self.nobs})"
+        shown = f"{self.formula!r}, {self.coef.to_dict()}, nobs={self.nobs}"
+        if self.se is not None:
+            shown += f", se={self.se.to_dict()}"
+        if self.family != "linear":
+            shown += f", family={self.family!r}" + f", tau={self.tau}" * (self.family == "quantile")
+        return f"ExternalRegression({shown})"
 
     def columns(self, available: Sequence[str]) -> list[str]:
         return self._columns or FormulaPlan(self.formula, available).columns
@@ -124,34 +166,107 @@ class ExternalRegression(Source):
                     f"not from the rows behind the coefficients; write the transform out with "
                     f"its numbers, as in I(x - 40), or use ExternalRegression.fit"
                 )
-        Z, terms = _with_intercept(X, design)
-        coef = self._matched(terms)
-        # Centred instruments give the same weights, and survive columns such as timestamps.
+        rows, terms = Regression(X, y, design.intercept, shares), _terms(design)
+        places = self._places(terms)
+
+        def spread(values: Any, fill: float) -> np.ndarray:
+            """From the order of `coef` to that of all the terms."""
+            whole = np.full((len(terms), *np.shape(values)[1:]), fill)
+            whole[places] = values
+            return whole
+
+        given, (root, errors, digits) = spread(self.coef, np.nan), self._precision(terms)
+        if len(places) < len(terms) or self.family == "quantile":
+            remedy = "give every coefficient with cov= or nobs=, or merge rare levels"
+            _refuse_dependent(X, design, "on this sample, in the outside regression", remedy)
         with one_blas_thread(X):
-            instruments = Z - np.append(0, shares @ X) if design.intercept else Z
-        return Conditions(
-            RegressionMoments(),
-            (instruments, Z, y),
-            coef[terms].to_numpy(),
-            [f"the outside regression's equation for {term}" for term in terms],
-            terms,
-            self.given_root(list(coef.index), terms) if self._root is None else self._root,
+            if self.family == "quantile":
+                sizes = errors if root is None else np.linalg.norm(root, axis=1)
+                noise = 0.0 if self.includes_sample else effective_size(shares) / self.nobs
+                stated = None if sizes is None or self.includes_sample else spread(sizes, np.nan)
+                data, theta = families.quantile_equations(rows, self.tau, given, stated, noise)
+                conditions = _conditions(RegressionMoments(), data, theta, terms)
+            else:
+                conditions = _equations(rows, design, self.family, given)
+        return replace(
+            conditions,
+            root=None if root is None else spread(root, 0.0),
+            unknown=np.isnan(given),
+            errors=None if errors is None else spread(errors, 0.0),
+            rounding=None if digits is None or len(places) < 2 else spread(digits, 0.0),
         )
 
-    def _matched(self, terms: list[str]) -> pd.Series:
-        if not self._named:
-            if len(self.coef) != len(terms):
-                raise JaxqrError(
-                    f"coef has {len(self.coef)} values, but {self.formula!r} has the "
-                    f"{len(terms)} terms {', '.join(terms)}; give one for each"
-                )
-            return self.coef.set_axis(terms)
-        if sorted(self.coef.index) != sorted(terms):
+    def _places(self, terms: list[str]) -> list[int]:
+        if self._named:
+            return published.places(list(self.coef.index), terms, self.formula)
+        if len(self.coef) != len(terms):
             raise JaxqrError(
-                f"coef names {', '.join(self.coef.index)}, but on this sample {self.formula!r} has "
-                f"the terms {', '.join(terms)}; give exactly those, in any order"
+                f"coef has {len(self.coef)} values, but {self.formula!r} has the "
+                f"{len(terms)} terms {', '.join(terms)}; give one for each, or a dict of some"
             )
-        return self.coef
+        return list(range(len(terms)))
+
+    def _precision(self, terms: list[str]) -> tuple[Any, Any, Any]:
+        """In the order of `coef`: a covariance's root, or standard errors and their rounding."""
+        if self._root is not None:
+            return self._root, None, None
+        if self.cov is None:
+            return None, self.se, self._digits
+        listed = list(self.coef.index) if self._named else terms
+        root = self.given_root(listed, listed)
+        assert root is not None
+        errors, products = np.linalg.norm(root, axis=1), root @ root.T
+        # Coefficients are hardly ever uncorrelated: this is a list of standard errors.
+        if (np.abs(np.triu(products, 1)) <= _NO_CORRELATION * np.outer(errors, errors)).all():
+            stated = pd.Series(errors, self.coef.index)
+            if len(errors) > 1:
+                return None, stated, published.last_digits(self.coef, stated)
+        return root, None, None
+
+
+def _checked_family(family: str, tau: float | None) -> tuple[str, float]:
+    family = arguments.one_of(str(family).lower(), "family", families.FAMILIES)
+    if tau is not None and family != "quantile":
+        raise JaxqrError(f"tau is for family='quantile'; a {family} regression has none")
+    levels = arguments.quantile_levels(0.5 if tau is None else tau, "tau")
+    if len(levels) > 1:
+        raise JaxqrError("give one ExternalRegression for each tau, all with the same survey=")
+    return family, float(levels[0])
+
+
+def _equations(
+    rows: Regression, design: FormulaDesign, family: str, given: np.ndarray
+) -> Conditions:
+    """The likelihood's equations, at the coefficients `given` and at estimates of the rest."""
+    families.check_response(family, rows.y, design.response)
+    theta, moments = families.maximum_likelihood(rows, family, given), RegressionMoments(family)
+    if theta is None:
+        raise JaxqrError(
+            f"the {family} regression {design.formula!r} has no finite estimate on these "
+            f"{len(rows.y):,} rows: some terms predict {design.response} perfectly, or the given "
+            f"coefficients are in other units; merge rare levels, or correct them"
+        )
+    conditions = _conditions(moments, (rows.instruments, rows.Z, rows.y), theta, _terms(design))
+    with np.errstate(all="ignore"):
+        if not np.isfinite(conditions.values() ** 2).all():
+            raise JaxqrError(
+                f"the coefficients of {design.formula!r} give this sample infinite means; check "
+                f"their units, and pass exponentiated=True if they are ratios"
+            )
+    return conditions
+
+
+def _conditions(
+    moments: RegressionMoments, data: tuple, theta: np.ndarray, terms: list[str]
+) -> Conditions:
+    names = [f"the outside regression's equation for {term}" for term in terms]
+    return Conditions(moments, data, theta, names, terms)
+
+
+def _refuse_dependent(X: np.ndarray, design: FormulaDesign, place: str, remedy: str) -> None:
+    if found := first_dependence(X, design.intercept):
+        term = _terms(design)[found[0]]
+        raise JaxqrError(f"{place}, {term} is a combination of the terms before it; {remedy}")
 
 
 def _refuse_undefined(
@@ -166,14 +281,12 @@ def _refuse_undefined(
             )
 
 
-def _with_intercept(X: np.ndarray, design: FormulaDesign) -> tuple[np.ndarray, list[str]]:
+def _terms(design: FormulaDesign) -> list[str]:
     if design.from_other_rows:
         raise JaxqrError(
             f"the term {design.from_other_rows[0]!r} depends on other rows, so it would mean one "
             f"thing in the outside data and another in the sample; add it to both as a column"
         )
-    if design.intercept:
-        return np.column_stack([np.ones(len(X)), X]), ["Intercept", *design.terms]
-    if not design.terms:
+    if not (design.terms or design.intercept):
         raise JaxqrError(f"the outside regression {design.formula!r} has no terms; add one")
-    return X, list(design.terms)
+    return ["Intercept"] * design.intercept + list(design.terms)

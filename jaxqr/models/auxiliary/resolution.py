@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,9 @@ from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.information import Information
 from jaxqr.estimation.moments import StackedMoments
+from jaxqr.estimation.survey import Survey, covariance_of_sum
+from jaxqr.models.auxiliary.precision import outside_roots
+from jaxqr.models.auxiliary.redundancy import distinct_moments
 from jaxqr.models.auxiliary.source import Conditions, Source
 from jaxqr.models.inputs import frames
 
@@ -20,6 +25,7 @@ class Resolved(NamedTuple):
     moment_names: list[str]
     theta_names: list[str]
     open_moments: np.ndarray  # (r,) True where the moment has an unknown parameter
+    guessed: bool = True  # whether the user gave a starting value for any
 
 
 def columns_of(aux: Any, available: Sequence[str] = ()) -> list[str]:
@@ -34,6 +40,7 @@ def resolve(
     weights: np.ndarray,
     clusters: np.ndarray | None = None,
     adjusted: bool = False,
+    survey: Survey | None = None,
 ) -> Resolved:
     """Apply `aux` to the sample's complete rows. `clusters` are integer codes."""
     sources, shares = _sources(aux), weights / weights.sum()
@@ -44,32 +51,40 @@ def resolve(
 
     sources = [source.applied_to(frame) for source in sources]
     parts = [source.conditions(frame, shares) for source in sources]
-    roots = [_root(source, part, shares) for source, part in zip(sources, parts, strict=True)]
-    shared = [source.includes_sample for source in sources]
-    independent = [None if ours else root for root, ours in zip(roots, shared, strict=True)]
-    weighed = [part for part, root in zip(parts, independent, strict=True) if root is not None]
-    rows = None
-    if weighed and (clusters is not None or np.ptp(shares) > 0):
-        rows = effective_rows(np.hstack([part.values() for part in weighed]), shares, clusters)
+    independent, shared = outside_roots(sources, parts, shares)
+    sizes, free = [part.theta.size for part in parts], np.concatenate([p.free for p in parts])
+    stacked = StackedMoments(tuple(part.moments for part in parts), tuple(sizes))
+    information = Information(
+        stacked,
+        tuple(part.data for part in parts),
+        np.concatenate([part.theta for part in parts]),
+        independent_root=independent,
+        shared_root=shared,
+        free=tuple(np.flatnonzero(free).tolist()),
+        adjusted=bool(adjusted),
+    )
 
     def by_moment(values: list[Any]) -> np.ndarray:
         return np.repeat(values, [len(part.moment_names) for part in parts])
 
-    sizes, unknown = [part.theta.size for part in parts], [part.unknown for part in parts]
-    outside_rows = [source.nobs if source.includes_sample else math.inf for source in sources]
-    information = Information(
-        StackedMoments(tuple(part.moments for part in parts), tuple(sizes)),
-        tuple(part.data for part in parts),
-        np.concatenate([part.theta for part in parts]),
-        independent_root=_joined(independent, sizes),
-        shared_root=_joined([r if s else None for r, s in zip(roots, shared, strict=True)], sizes),
-        shared_rows=by_moment(outside_rows) if any(shared) else None,
-        effective_rows=rows,
-        free=tuple(np.flatnonzero(np.repeat(unknown, sizes)).tolist()),
-        adjusted=bool(adjusted),
-    )
-    moment_names = [name for part in parts for name in part.moment_names]
-    return Resolved(information, moment_names, _theta_names(parts), by_moment(unknown))
+    kept = distinct_moments(information, parts, shares)
+    if not kept.all():
+        fewer = replace(stacked, kept=tuple(np.flatnonzero(kept).tolist()))
+        information = replace(information, moments=fewer)
+    if any(source.includes_sample for source in sources):
+        outside_rows = [source.nobs if source.includes_sample else math.inf for source in sources]
+        information = replace(information, shared_rows=by_moment(outside_rows)[kept])
+    if independent is not None and (clusters is not None or survey or np.ptp(shares) > 0):
+        blocks = np.split(independent, np.cumsum(sizes)[:-1])
+        weighed = [part for part, block in zip(parts, blocks, strict=True) if block.any()] or parts
+        g = np.hstack([part.values() for part in weighed])
+        information = replace(
+            information, effective_rows=effective_rows(g, shares, clusters, survey)
+        )
+    names = list(compress((name for part in parts for name in part.moment_names), kept))
+    open_moments = by_moment([part.free.any() for part in parts])[kept]
+    guessed = not free.any() or any(part.free.all() and part.free.any() for part in parts)
+    return Resolved(information, names, _theta_names(parts), open_moments, guessed)
 
 
 def _sources(aux: Any) -> list[Source]:
@@ -82,29 +97,9 @@ def _sources(aux: Any) -> list[Source]:
     return sources
 
 
-def _root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarray | None:
-    if source.includes_sample and source.nobs < len(shares):
-        raise JaxqrError(
-            f"the {source.nobs:g} outside rows cannot include the sample's {len(shares)}; "
-            f"correct nobs, or drop includes_sample"
-        )
-    if part.root is None and math.isfinite(source.nobs):
-        return part.root_from_rows(shares, source.nobs)
-    return part.root
-
-
-def _joined(roots: list[np.ndarray | None], sizes: list[int]) -> np.ndarray | None:
-    """The roots down one diagonal, which takes the sources to be independent of each other."""
-    starts, total = np.cumsum([0, *sizes]), sum(sizes)
-    blocks = [
-        np.pad(root, ((start, total - start - len(root)), (0, 0)))
-        for root, start in zip(roots, starts[:-1], strict=True)
-        if root is not None
-    ]
-    return np.hstack(blocks) if blocks else None
-
-
-def effective_rows(g: np.ndarray, shares: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+def effective_rows(
+    g: np.ndarray, shares: np.ndarray, clusters: np.ndarray | None, survey: Survey | None
+) -> np.ndarray:
     """How many independent rows would give the moments' means their variance (Rao and Scott).
 
     This is the weight of the sample against an outside estimate.
@@ -115,10 +110,8 @@ def effective_rows(g: np.ndarray, shares: np.ndarray, clusters: np.ndarray | Non
     totals = np.sqrt(shares)[:, None] * basis[:, spreads > 1e-9]
     if totals.size == 0:
         return np.asarray(effective_size(shares))
-    if clusters is not None:
-        totals = np.stack([np.bincount(clusters, column) for column in totals.T], axis=1)
-        totals *= math.sqrt(len(totals) / max(len(totals) - 1, 1))
-    return np.asarray(1 / max(np.sum(totals**2) / totals.shape[1], 1 / len(shares)))
+    variance = covariance_of_sum(totals, shares, clusters, survey).diagonal().mean()
+    return np.asarray(1 / max(variance, 1 / len(shares)))
 
 
 def _theta_names(parts: list[Conditions]) -> list[str]:

@@ -25,7 +25,13 @@ class Conditions:
     moment_names: list[str]
     theta_names: list[str]
     root: np.ndarray | None = None  # of the covariance of θ's outside estimate, if that is given
-    unknown: bool = False
+    unknown: Any = False  # for all of θ, or by coordinate
+    errors: np.ndarray | None = None  # of that estimate, where there is no `root`; NaN if not given
+    rounding: np.ndarray | None = None  # the units to which it and its `errors` were printed
+
+    @property
+    def free(self) -> np.ndarray:
+        return np.broadcast_to(self.unknown, self.theta.shape)
 
     def values(self) -> np.ndarray:
         return np.asarray(self.moments(self.data, self.theta))
@@ -36,17 +42,27 @@ class Conditions:
 
     def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
         """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
+        return self._linearised(shares)[1] / math.sqrt(nobs)
+
+    def influences(self, shares: np.ndarray) -> np.ndarray:
+        """Rows by θ, whose products sum to the covariance of that estimate from one row."""
+        basis, root = self._linearised(shares)
+        return basis @ root.T
+
+    def _linearised(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An orthonormal basis of the moments, and how θ responds to each of its columns."""
         g = np.sqrt(shares)[:, None] * self.values()
         sizes = _column_sizes(g)
-        _, spreads, axes = np.linalg.svd(np.linalg.qr(g / sizes, mode="r"), full_matrices=False)
+        basis, spreads, axes = np.linalg.svd(g / sizes, full_matrices=False)
         kept = spreads > 1e-9 * spreads[0]
         slopes = self.slopes(shares) / sizes[:, None]
         units = _column_sizes(slopes)
         if slopes.shape[0] == slopes.shape[1]:
             root = np.linalg.pinv(slopes / units) @ (axes.T * spreads * kept)
         else:
+            basis = basis[:, kept]
             root = np.linalg.pinv(axes[kept] @ (slopes / units) / spreads[kept, None])
-        return root / units[:, None] / math.sqrt(nobs)
+        return basis, root / units[:, None]
 
 
 def _column_sizes(matrix: np.ndarray) -> np.ndarray:
@@ -55,10 +71,16 @@ def _column_sizes(matrix: np.ndarray) -> np.ndarray:
 
 
 class Source(Stored, ABC):
-    """A kind of auxiliary information. Without `cov` or a finite `nobs` it is taken as exact."""
+    """A kind of auxiliary information. Unless its precision is stated, it is taken as exact."""
 
-    def __init__(self, cov: Any, nobs: float | None, includes_sample: bool) -> None:
-        self.cov, self.includes_sample = cov, includes_sample
+    survey: str | None = None
+
+    def __init__(
+        self, cov: Any, nobs: float | None, includes_sample: bool, survey: str | None = None
+    ) -> None:
+        self.cov, self.includes_sample, self.survey = cov, includes_sample, survey
+        if not isinstance(survey, str | None):
+            raise JaxqrError(f"survey is {survey!r}; give a name that its sources share")
         self.nobs = math.inf
         if nobs is not None and nobs != math.inf:
             self.nobs = finite_number(nobs, "nobs")
@@ -101,10 +123,10 @@ class Source(Stored, ABC):
                 f"of {', '.join(listed)}"
             )
         order = [listed.index(name) for name in wanted]
-        return _root(matrix[np.ix_(order, order)])
+        return covariance_root(matrix[np.ix_(order, order)])
 
 
-def _root(cov: np.ndarray) -> np.ndarray:
+def covariance_root(cov: np.ndarray) -> np.ndarray:
     errors = np.sqrt(np.abs(np.diag(cov)))
     scale = np.where(errors > 0, errors, 1)
     correlation = cov / np.outer(scale, scale)
@@ -133,6 +155,11 @@ def finite_number(value: Any, what: str) -> float:
     if array.ndim:
         raise JaxqrError(f"{what} must be one number, but is {value!r}")
     return float(array)
+
+
+def refuse_negative(error: float, figure: str) -> None:
+    if error < 0:
+        raise JaxqrError(f"the standard error of {figure} is {error:g}; it cannot be negative")
 
 
 def finite_column(frame: pd.DataFrame, name: str) -> np.ndarray:

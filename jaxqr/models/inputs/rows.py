@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.survey import Survey
 from jaxqr.models.inputs import frames
+from jaxqr.models.inputs.sampling import SamplingColumns
 from jaxqr.runtime.triangular import row_blocks
 
 # A weight below this share of the large ones cannot move a fit. Left in, its row would still
@@ -21,14 +23,13 @@ class Rows(NamedTuple):
     clusters: np.ndarray | None  # of the kept rows, as codes from 0
     missing: int
     weightless: int
+    survey: Survey | None = None
 
 
-def choose_rows(
-    labels: pd.Index, incomplete: np.ndarray, weights: pd.Series | None, clusters: pd.Series | None
-) -> Rows:
+def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColumns) -> Rows:
     if not len(labels):
         raise JaxqrError("the data have no rows; check the filter or the file that they came from")
-    usable = ~(incomplete | missing_in([c for c in (weights, clusters) if c is not None], labels))
+    usable = ~(incomplete | missing_in(sampling.required, labels))
     missing = len(labels) - int(usable.sum())
     if missing == len(labels):
         raise JaxqrError(
@@ -36,14 +37,14 @@ def choose_rows(
             f"leave out the columns that are mostly empty"
         )
     values = None
-    if weights is not None:
+    if (weights := sampling.weights) is not None:
         values = np.where(usable, frames.numbers(weights), 0)
         usable &= _carrying_weight(values, weights)
         values = values[usable] / values.max()
         values /= values.mean()
     kept = slice(None) if usable.all() else usable
-    codes = None if clusters is None else _cluster_codes(clusters.iloc[kept])
-    return Rows(kept, values, codes, missing, len(labels) - missing - int(usable.sum()))
+    codes, survey = sampling.coded(kept)
+    return Rows(kept, values, codes, missing, len(labels) - missing - int(usable.sum()), survey)
 
 
 def missing_in(columns: Iterable[pd.Series], labels: pd.Index) -> np.ndarray:
@@ -85,12 +86,3 @@ def _carrying_weight(values: np.ndarray, column: pd.Series) -> np.ndarray:
     # Not the very largest: a few huge weights pin the fit to their rows, and the rest still count.
     rank = min(10, len(positive) // 2 + 1)
     return values > NEGLIGIBLE_WEIGHT * np.partition(positive, -rank)[-rank]
-
-
-def _cluster_codes(column: pd.Series) -> np.ndarray:
-    codes, distinct = pd.factorize(column)
-    if len(distinct) < 2:
-        raise JaxqrError(
-            f"column {column.name!r} puts all rows in one cluster; standard errors need several"
-        )
-    return codes.astype(np.int32)

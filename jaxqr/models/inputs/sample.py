@@ -19,6 +19,7 @@ from jaxqr.models.inputs.rows import (
     refuse_infinite,
     total,
 )
+from jaxqr.models.inputs.sampling import Sampling
 from jaxqr.runtime.triangular import first_dependence
 
 _NO_COLUMNS = pd.DataFrame()
@@ -40,19 +41,20 @@ class Sample:
 
 
 def from_formula(
-    formula: str, data: Any, weights: Any, cluster: Any, aux: Any, scope: Mapping[str, Any]
+    formula: str, data: Any, sampling: Sampling, aux: Any, scope: Mapping[str, Any]
 ) -> tuple[Sample, pd.DataFrame]:
     """The sample, and its rows of the columns that `aux` needs."""
     available = frames.column_names(data)
-    named = [value for value in (weights, cluster) if isinstance(value, str)]
+    named = sampling.names(available)
     plan = FormulaPlan(formula, available, scope, reserved=named)
     extra = _auxiliary_columns(aux, available)
     columns, labels = frames.columns(data, [*plan.columns, *extra, *named])
     incomplete = plan.missing(columns, len(labels))
     for name in extra:
         incomplete |= frames.missing(columns[name])
-    options = _row_options(columns, labels, isinstance(data, pd.DataFrame), weights, cluster)
-    rows = choose_rows(labels, incomplete, *options)
+    drawn = {name: columns[name] for name in named}
+    labelled = isinstance(data, pd.DataFrame)
+    rows = choose_rows(labels, incomplete, sampling.columns(drawn, labels, labelled))
     if not isinstance(rows.kept, slice):
         labels = labels[rows.kept]
         columns = {name: columns[name].iloc[rows.kept] for name in [*plan.columns, *extra]}
@@ -70,7 +72,7 @@ def from_formula(
 
 
 def from_arrays(
-    given_X: Any, given_y: Any, weights: Any, cluster: Any, aux: Any, intercept: bool
+    given_X: Any, given_y: Any, sampling: Sampling, aux: Any, intercept: bool
 ) -> tuple[Sample, pd.DataFrame]:
     """As `from_formula`. A large float64 X without missing values is read once and not copied."""
     framed = not isinstance(given_y, np.ndarray) and frames.is_frame(given_y)
@@ -89,7 +91,7 @@ def from_arrays(
     labelled, labels = labels is not None, pd.RangeIndex(len(X)) if labels is None else labels
     clean = bool(np.isfinite(total(X)))
     incomplete = np.isnan(y) if clean else np.isnan(y) | missing_in_matrix(X)
-    rows = choose_rows(labels, incomplete, *_row_options({}, labels, labelled, weights, cluster))
+    rows = choose_rows(labels, incomplete, sampling.columns({}, labels, labelled))
     borrowed = isinstance(rows.kept, slice)
     X, y, labels = (
         (X, y.copy(), labels) if borrowed else (X[rows.kept], y[rows.kept], labels[rows.kept])
@@ -122,21 +124,6 @@ def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
     from jaxqr.models.auxiliary.resolution import columns_of
 
     return list(dict.fromkeys(columns_of(aux, available)))
-
-
-def _row_options(
-    columns: Mapping[str, pd.Series], labels: pd.Index, labelled: bool, weights: Any, cluster: Any
-) -> tuple[pd.Series | None, pd.Series | None]:
-    def column(value: Any, name: str) -> pd.Series | None:
-        if value is None:
-            return None
-        if not isinstance(value, str):
-            return frames.vector(value, name, len(labels), labels if labelled else None)
-        if value not in columns:
-            raise JaxqrError(f"with X and y as arrays, {name} must be an array too, not a name")
-        return columns[value]
-
-    return column(weights, "weights"), column(cluster, "cluster")
 
 
 def _checked(sample: Sample) -> Sample:

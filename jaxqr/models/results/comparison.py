@@ -163,14 +163,20 @@ def _rounded(value: float, digits: int) -> str:
     return f"{value:.{max(0, digits - 1 - exponent)}f}" if -5 < exponent < 12 else scientific
 
 
+def count_clusters(fit: Fitted) -> str:
+    sets = fit.problem.clusters, fit.problem.design.crossed
+    return " by ".join(f"{codes.max() + 1:,}" for codes in sets if codes is not None)
+
+
 def _facts(column: _Column) -> dict[str, str]:
-    fit, rows = column.fit, column.fit.sample.rows
+    fit, rows, survey = column.fit, column.fit.sample.rows, column.fit.problem.design
     composite = fit.problem.composite
     return {
         "Response": fit.sample.design.response,
         "Level": f"{len(fit.taus)} levels" if composite else f"{fit.taus[column.level]:.4g}",
         "Rows": f"{fit.nobs:,}",
-        "Clusters": "" if rows.clusters is None else f"{rows.clusters.max() + 1:,}",
+        "Clusters": count_clusters(fit),
+        "Strata": "" if survey.strata is None else f"{survey.strata.max() + 1:,}",
         "Weights": "" if rows.weights is None else "yes",
         "Auxiliary information": "" if fit.problem.information is None else "yes",
         "Method": ("cqr" if composite else "rq") + (", smoothed" if fit.bandwidth else ", exact"),

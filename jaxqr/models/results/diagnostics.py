@@ -17,6 +17,8 @@ from jaxqr.models.auxiliary.resolution import Resolved
 from jaxqr.runtime import programs
 from jaxqr.runtime.driver import Solution
 
+_MOST_FIGURES = 12
+
 
 class AuxTest(NamedTuple):
     """The χ² test that the sample comes from a population in which the information is true."""
@@ -43,6 +45,7 @@ class Diagnostics:
     # Each slope's sandwich variance over the unaided fit's: terms by τ, or one column if composite.
     variance_ratio: pd.DataFrame
     notes: list[str]
+    exact: tuple[str, ...] = ()  # the figures that were taken to have no error
 
     def rows(self) -> list[tuple[str, str]]:
         """Labels and values for a summary."""
@@ -54,6 +57,10 @@ class Diagnostics:
             ("Effective sample size", f"{self.effective_rows:.1f} of {self.nobs}"),
             ("Largest weight", f"{self.largest_weight:.3g} ({times_even:.1f} × the mean)"),
         ]
+        if self.exact:
+            more = len(self.exact) - _MOST_FIGURES
+            shown_figures = "; ".join(self.exact[:_MOST_FIGURES])
+            rows.append(("Taken as exact", shown_figures + f"; and {more} more" * (more > 0)))
         for term, ratios in self.variance_ratio.iterrows():
             shown = ["unknown" if np.isnan(ratio) else f"{ratio:.3g}" for ratio in ratios]
             if len(shown) > 9:
@@ -62,8 +69,10 @@ class Diagnostics:
         return rows
 
 
-def diagnose(solution: Solution, terms: list[str], ratios: np.ndarray) -> Diagnostics:
-    """What the information did to a fit. `terms` name the slopes; `ratios` are of variances."""
+def diagnose(
+    solution: Solution, terms: list[str], ratios: np.ndarray, figures: list[str]
+) -> Diagnostics:
+    """What the information did to a fit. `terms` name the slopes, and `figures` name θ."""
     problem, fit = solution.problem, solution.estimate
     assert problem.information is not None
     slopes = problem.split(ratios)[1]
@@ -88,7 +97,15 @@ def diagnose(solution: Solution, terms: list[str], ratios: np.ndarray) -> Diagno
         )
     if gain := _lack_of_gain(problem, problem.information, fit, test, table.to_numpy()):
         notes.append(gain)
-    return Diagnostics(test, len(weights), effective_size(weights), weights.max(), table, notes)
+    root, free = problem.information.outside_root(), problem.information.free
+    exact = [
+        name
+        for j, name in enumerate(figures)
+        if j not in free and (root is None or not root[j].any())
+    ]
+    return Diagnostics(
+        test, len(weights), effective_size(weights), weights.max(), table, notes, tuple(exact)
+    )
 
 
 def _lack_of_gain(
@@ -150,10 +167,15 @@ def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
         status = Status(int(calibrate(information, problem.weights).status))
 
     unknown = _listed([resolved.theta_names[j] for j in information.free] or ["θ"])
-    if status == Status.SINGULAR:
+    if status == Status.SINGULAR and resolved.guessed:
         return JaxqrError(
             f"the moments do not identify {unknown}: their slopes in θ are zero or dependent. Add "
             f"moments, fix a parameter or change start=; g must be differentiable in an unknown θ"
+        )
+    if information.free and not resolved.guessed:
+        return JaxqrError(
+            f"no weights on these {len(g)} rows can meet the published coefficients, whatever "
+            f"the values of {unknown}. {remedy}"
         )
     involved = _listed(names[resolved.open_moments] if information.free else names)
     return JaxqrError(

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from jaxqr.errors import JaxqrError
 from jaxqr.estimation.options import SCHEMES
-from jaxqr.inference.methods import residual_df, solution_sandwich
+from jaxqr.inference.methods import draws_scale, is_grouped, residual_df, solution_sandwich
 from jaxqr.inference.residuals import pseudo_r_squared
 from jaxqr.inference.sandwich.assembly import Sandwich
 from jaxqr.inference.wald import WaldTest
@@ -97,12 +98,12 @@ class Fitted(Stored):
 
     @property
     def df_resid(self) -> int:
-        """Rows less parameters, or clusters less one. No coefficient's `df` is higher."""
+        """Rows less parameters, or clusters less strata. No coefficient's `df` is higher."""
         return residual_df(self.problem)
 
     def equal_slopes_test(self, terms: str | Sequence[str] | None = None) -> WaldTest:
         """Test that the slopes, or the named ones, are the same at all levels: R's `anova.rq`."""
-        rows = self.nobs if self.problem.clusters is None else None
+        rows = None if is_grouped(self.problem) else self.nobs
         slopes = chosen_columns(terms, self.sample.design.terms, self.sample.design.groups)
         return hypotheses.equal_slopes(self.layout, self.uncertainty, slopes, rows)
 
@@ -111,9 +112,15 @@ class Fitted(Stored):
     ) -> Bootstrap:
         """Fit again on resampled rows ("pairs") or with random "exponential" weights.
 
-        Clusters are drawn whole. Every draw solves the auxiliary weights again and redraws any
-        outside estimate. Long runs show a progress bar unless `progress` is False.
+        Clusters are drawn whole, and within their strata. Every draw solves the auxiliary weights
+        again and redraws any outside estimate. Long runs show a progress bar unless `progress` is
+        False.
         """
+        if self.problem.design.replicates is not None:
+            raise JaxqrError(
+                "resampling would ignore the design behind the replicate weights; the fit's own "
+                "standard errors come from those"
+            )
         raw, used = run_bootstrap(
             self.solution,
             arguments.whole_number(draws, "draws", least=2),
@@ -124,6 +131,11 @@ class Fitted(Stored):
         clustered = self.problem.clusters is not None
         coefficients = self.estimate.coefficients
         unsupported = self._sandwich.unsupported if clustered else np.zeros(len(coefficients), bool)
+        if self.problem.survey is not None:
+            scale = draws_scale(self.solution, used, self._sandwich)
+            raw = raw._replace(
+                coefficients=coefficients + (raw.coefficients - coefficients) * scale
+            )
         return Bootstrap(raw, used, scheme, clustered, self.layout, coefficients, unsupported)
 
     @cached_property
@@ -140,7 +152,8 @@ class Fitted(Stored):
             return None
         from jaxqr.models.results.diagnostics import diagnose
 
-        return diagnose(self.solution, self.sample.design.terms, self._sandwich.variance_ratio)
+        terms, ratios = self.sample.design.terms, self._sandwich.variance_ratio
+        return diagnose(self.solution, terms, ratios, self._theta_names)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row a coefficient. The slopes of `cqr` belong to all levels, so their `tau` is NaN.

@@ -7,6 +7,7 @@ from jaxqr.models.results.fitted import Fitted
 _FEW_TAIL_ROWS = 5
 _FEW_CLUSTERS = 20
 _FEW_LEVEL_ROWS = 10
+_JACKKNIFE_SCALE = 0.45  # a jackknife's is a half or more; the others' fall as replicates are added
 
 
 def notes_on(fit: Fitted) -> list[str]:
@@ -48,9 +49,19 @@ def _rough_errors(fit: Fitted) -> list[str]:
             f"{' and others' * (len(rare) > 6)}. Standard errors of so rare a level can be far "
             f"too small by this method; use the default."
         )
-    if problem.clusters is not None and fit.df_resid + 1 < _FEW_CLUSTERS:
-        notes.append(f"With only {fit.df_resid + 1} clusters, the standard errors are rough.")
+    count, units = fit.uncertainty.units
+    if units != "rows" and count < _FEW_CLUSTERS:
+        notes.append(f"With only {count} {units}, the standard errors are rough.")
+    if fit.se == "replicate" and not fit.bandwidth and _is_jackknife(problem.design.scales):
+        notes.append(
+            "The jackknife is erratic for an exact fit, which moves in jumps. se='sandwich' "
+            "uses the same weights and covers better."
+        )
     return notes
+
+
+def _is_jackknife(scales: np.ndarray | None) -> bool:
+    return scales is not None and scales.mean() > _JACKKNIFE_SCALE
 
 
 def _rare_columns(fit: Fitted) -> list[str]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, spread_rows
 from jaxqr.estimation.problem import Problem
-from jaxqr.inference.methods import METHODS
+from jaxqr.inference.methods import METHODS, is_grouped
 from jaxqr.inference.residuals import EPS, resolution, zero_counts
 from jaxqr.inference.ties import pinned_by_ties
 from jaxqr.runtime.driver import Solution
@@ -23,7 +23,7 @@ _VECTORS_PER_LEVEL, _CLUSTERED_COPIES = 12, 3
 def sandwich_vectors(solution: Solution) -> int:
     problem, size = solution.problem, len(solution.estimate.coefficients)
     held = _VECTORS_PER_LEVEL * (1 if problem.composite else len(problem.taus))
-    return held + _CLUSTERED_COPIES * size * (problem.clusters is not None)
+    return held + _CLUSTERED_COPIES * size * is_grouped(problem)
 
 
 def before_estimating(solution: Solution, method: str) -> tuple[np.ndarray, list[str]]:
@@ -42,7 +42,7 @@ def before_estimating(solution: Solution, method: str) -> tuple[np.ndarray, list
             f"a joint covariance of {size:,} coefficients is past the limit of "
             f"{MAX_JOINT_COEFFICIENTS:,}; fit fewer levels at a time"
         )
-    elif (method == "sandwich" or problem.clusters is not None) and rows * held > max_cells():
+    elif (method == "sandwich" or is_grouped(problem)) and rows * held > max_cells():
         reason = (
             f"the sandwich of {size:,} coefficients on {rows:,} rows is past the limit on "
             f"memory; fit fewer levels at a time"
@@ -95,6 +95,8 @@ def no_variance(solution: Solution, variances: np.ndarray) -> np.ndarray:
 def no_density(problem: Problem, method: str, position: int) -> str:
     level = position if problem.composite else position // (problem.X.shape[1] + problem.intercept)
     where = f"at tau = {problem.taus[level]:g} " if level < len(problem.taus) else ""
+    if method == "replicate":
+        return f"{where}every replicate gave the same value; try se='sandwich'"
     if method == "boot":
         return (
             f"{where}every bootstrap draw gave the same value, as happens with tied outcomes; "

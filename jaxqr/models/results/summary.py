@@ -8,7 +8,7 @@ import numpy as np
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.methods import METHODS
 from jaxqr.models.inputs.terms import chosen_columns
-from jaxqr.models.results.comparison import levels_side_by_side
+from jaxqr.models.results.comparison import count_clusters, levels_side_by_side
 from jaxqr.models.results.fitted import Fitted, statistics
 from jaxqr.models.results.notes import notes_on
 from jaxqr.report.summary import WIDTH, Summary
@@ -37,8 +37,13 @@ def _rows(fit: Fitted) -> str:
     text = f"{fit.nobs:,}"
     if rows.weights is not None:
         text += ", weighted"
-    if rows.clusters is not None:
-        text += f", in {fit.df_resid + 1:,} clusters"
+    survey = fit.problem.design
+    if clusters := count_clusters(fit):
+        text += f", in {clusters} clusters"
+    if survey.strata is not None:
+        text += f"{' within' if clusters else ', in'} {survey.strata.max() + 1:,} strata"
+    if survey.scales is not None:
+        text += f", with {len(survey.scales):,} sets of replicate weights"
     if rows.missing:
         text += f"; {rows.missing:,} dropped for missing values"
     if rows.weightless:

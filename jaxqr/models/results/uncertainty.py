@@ -9,7 +9,14 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference import wald
 from jaxqr.inference.intervals import bootstrap_interval
-from jaxqr.inference.methods import DEFAULT_METHOD, METHODS, residual_df
+from jaxqr.inference.methods import (
+    DEFAULT_METHOD,
+    METHODS,
+    independent_units,
+    is_grouped,
+    residual_df,
+)
+from jaxqr.inference.replication import replicate_covariance
 from jaxqr.inference.sandwich.assembly import Sandwich
 from jaxqr.inference.student import critical_value
 from jaxqr.models import arguments
@@ -30,9 +37,10 @@ class Uncertainty(NamedTuple):
     reasons: list[str]  # for each coefficient, why it has no standard error; else ""
     df: np.ndarray  # by coefficient
     ties: np.ndarray  # by level: the zero residuals beyond those that every exact fit has
-    units: tuple[int, str]  # how many are independent, and whether they are rows or clusters
+    units: tuple[int, str]  # how many are independent, and what they are
     sandwich: Sandwich | None = None  # also behind a bootstrap of clusters, for their number
     bootstrap: Bootstrap | None = None
+    design_df: float = np.inf  # what strata or replicates leave
 
     @property
     def errors(self) -> np.ndarray:
@@ -77,6 +85,8 @@ class Uncertainty(NamedTuple):
         reference = wald.Reference(1, int(self.df[0]) if df is None else df)
         if self.sandwich is not None and matrix.any(axis=1).all():
             reference = self._reference(self.sandwich, matrix)
+        elif self.units[1] == "replicates":
+            reference = wald.hotelling(count, self.df[0], f"{self.units[0]} replicates")
         if self.bootstrap is not None and count > 1:
             solved = self.bootstrap.draws - self.bootstrap.failed
             drawn = wald.hotelling(count, solved - 1, f"{solved} bootstrap draws")
@@ -96,16 +106,21 @@ class Uncertainty(NamedTuple):
                 if known
                 else count - 1
             )
-        return wald.hotelling(len(matrix), df, f"{count:,} {source}")
+        return wald.hotelling(len(matrix), min(df, self.design_df), f"{count:,} {source}")
 
 
 def choose_method(settings: Settings, problem: Problem) -> Settings:
     method = DEFAULT_METHOD if settings.method is None else settings.method
+    if problem.design.replicates is not None and settings.method in (None, "boot"):
+        method = "replicate"
+    elif method == "replicate" and problem.design.replicates is None:
+        raise JaxqrError("se='replicate' needs replicate_weights=; give them, or leave se out")
     if METHODS[arguments.one_of(method, "se", METHODS)].classical:
         obstacles = {
             "is not defined for cqr": problem.composite,
             "would ignore the auxiliary information": problem.information is not None,
             "would ignore the clusters": problem.clusters is not None,
+            "would ignore the survey's design": problem.survey is not None,
         }
         for obstacle, applies in obstacles.items():
             if applies:
@@ -123,13 +138,12 @@ def assess(
     problem, coefficients = solution.problem, solution.estimate.coefficients
     ties, reasons = refusals.before_estimating(solution, method)
     df = np.full(len(coefficients), max(residual_df(problem), 1.0))
-    clustered = problem.clusters is not None
-    units = (residual_df(problem) + 1, "clusters") if clustered else (len(problem.y), "rows")
+    units = independent_units(problem)
     if all(reasons):
         return Uncertainty(coefficients, None, reasons, df, ties, units)
 
     sandwich = bootstrap = None
-    if method == "sandwich" or clustered:
+    if method == "sandwich" or (method == "boot" and is_grouped(problem)):
         sandwich = linearise()
         df = sandwich.df if method == "sandwich" else np.fmin(sandwich.score_df, df)
         for position in np.flatnonzero(sandwich.unsupported):
@@ -139,9 +153,9 @@ def assess(
     elif sandwich is not None and method == "sandwich":
         covariance = np.array(sandwich.covariance)
     else:
-        bootstrap = resample()
+        bootstrap = resample() if method == "boot" else None
         try:
-            covariance = bootstrap.covariance()
+            covariance = bootstrap.covariance() if bootstrap else _replicated(solution, linearise)
         except JaxqrError as error:
             return Uncertainty(
                 coefficients, None, [str(error)] * len(df), df, ties, units, None, bootstrap
@@ -152,4 +166,15 @@ def assess(
     if any(reasons):
         lacking = np.array([bool(reason) for reason in reasons])
         covariance[lacking] = covariance[:, lacking] = np.nan
-    return Uncertainty(coefficients, covariance, reasons, df, ties, units, sandwich, bootstrap)
+    design_df = np.inf if problem.survey is None else residual_df(problem)
+    return Uncertainty(
+        coefficients, covariance, reasons, df, ties, units, sandwich, bootstrap, design_df
+    )
+
+
+def _replicated(solution: Solution, linearise: Callable[[], Sandwich]) -> np.ndarray:
+    """The replicates vary the sample alone, so the noise of outside estimates is added."""
+    information, covariance = solution.problem.information, replicate_covariance(solution)
+    if information is None or information.outside_root() is None:
+        return covariance
+    return covariance + linearise().outside

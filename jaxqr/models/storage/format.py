@@ -35,6 +35,7 @@ HOMES = {
     "Sample": "models.inputs.sample",
     "Settings": "models.results.uncertainty",
     "StackedMoments": "estimation.moments",
+    "Survey": "estimation.survey",
 }
 _RECORD = "jaxqr record"
 

@@ -1,0 +1,112 @@
+"""The covariance of the outside estimates, from what was published and what the sample shows.
+
+Each is kept as a root: a matrix L, with a row for each coordinate of θ, whose L L' it is.
+"""
+
+import math
+
+import numpy as np
+
+from jaxqr.errors import JaxqrError
+from jaxqr.models.auxiliary.source import Conditions, Source
+
+_RANK_TOLERANCE = 1e-9
+_ROUNDING_VARIANCE = 1 / 12  # in squared units of the last digit
+
+
+def outside_roots(
+    sources: list[Source], parts: list[Conditions], shares: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Of the estimates from other rows, and of those from rows that include ours."""
+    roots = [_own_root(*each, shares) for each in zip(sources, parts, strict=True)]
+    starts = np.cumsum([0, *(part.theta.size for part in parts)])
+    surveys: dict[str | int, list[int]] = {}
+    for place, source in enumerate(sources):
+        surveys.setdefault(place if source.survey is None else source.survey, []).append(place)
+
+    blocks: dict[bool, list[np.ndarray]] = {False: [], True: []}
+    for name, places in surveys.items():
+        states = {(roots[j] is None, bool(sources[j].includes_sample)) for j in places}
+        if len(states) > 1:
+            raise JaxqrError(
+                f"the sources of survey {name!r} differ in includes_sample, or only some of them "
+                f"state a precision; give each its nobs, se or cov, and the same includes_sample"
+            )
+        if own := [root for j in places if (root := roots[j]) is not None]:
+            joint = own if len(own) == 1 else _correlated(own, [parts[j] for j in places], shares)
+            block = np.zeros((starts[-1], joint[0].shape[1]))
+            for j, root in zip(places, joint, strict=True):
+                block[starts[j] : starts[j + 1]] = root
+            blocks[states.pop()[1]].append(block)
+    independent, shared = (np.hstack(each) if each else None for each in blocks.values())
+    return independent, shared
+
+
+def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarray | None:
+    if source.includes_sample and source.nobs < len(shares):
+        raise JaxqrError(
+            f"the {source.nobs:g} outside rows cannot include the sample's {len(shares)}; "
+            f"correct nobs, or drop includes_sample"
+        )
+    counted = math.isfinite(source.nobs)
+    if part.root is not None or not (counted or part.errors is not None):
+        return part.root
+    root = part.root_from_rows(shares, source.nobs if counted else 1) * ~part.free[:, None]
+    if part.errors is None:
+        return root
+    # Published errors lack their correlations, so the sample lends its own.
+    sizes = np.linalg.norm(root, axis=1)
+    errors = np.where(np.isnan(part.errors), sizes * counted, part.errors)
+    apart = errors * (sizes == 0)
+    if part.rounding is not None:
+        errors, apart = _unrounded(errors, sizes, np.minimum(part.rounding, errors), apart)
+    root = np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)])
+    return _narrowed(root)
+
+
+def _unrounded(
+    errors: np.ndarray, sizes: np.ndarray, digits: np.ndarray, apart: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The correlated errors, and the independent ones with those of rounding.
+
+    Beside a regressor such as the year, intercept and slope are almost perfectly correlated,
+    and their last printed digits would decide the line's height. So the errors keep the sample's
+    proportions as far as their rounding allows.
+    """
+    shown = (errors > 0) & (sizes > 0)
+    if not shown.any():
+        return errors, apart
+    trust = (errors[shown] / np.maximum(digits[shown], _RANK_TOLERANCE * errors[shown])) ** 2
+    proportional = sizes * np.average(errors[shown] / sizes[shown], weights=trust)
+    errors = np.clip(proportional, errors - digits / 2, errors + digits / 2)
+    return errors, np.sqrt(apart**2 + _ROUNDING_VARIANCE * digits**2)
+
+
+def _correlated(
+    roots: list[np.ndarray], parts: list[Conditions], shares: np.ndarray
+) -> list[np.ndarray]:
+    """Roots with common columns. Each keeps its covariance, and the sample correlates them."""
+    influences = np.hstack([part.influences(shares) * ~part.free for part in parts])
+    joint = _narrowed(influences.T)
+    blocks = np.split(joint, np.cumsum([len(root) for root in roots])[:-1])
+    return [_turned(*each) for each in zip(roots, blocks, strict=True)]
+
+
+def _turned(root: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """The root of the same covariance that is nearest to `like`: a Procrustes rotation."""
+    # Both are whitened alike, so that the result does not depend on the regressors' origins.
+    scale = _ratio(np.ones(len(like)), np.linalg.norm(like, axis=1))[:, None]
+    axes, spreads, _ = np.linalg.svd(like * scale, full_matrices=False)
+    kept = spreads > _RANK_TOLERANCE * spreads[0]
+    whitening = (axes[:, kept] / spreads[kept]).T * scale.T
+    left, _, right = np.linalg.svd((whitening @ root).T @ (whitening @ like), full_matrices=False)
+    return root @ left @ right
+
+
+def _narrowed(root: np.ndarray) -> np.ndarray:
+    """A root of the same covariance with no more columns than rows."""
+    return np.transpose(np.linalg.qr(root.T, mode="r"))
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)

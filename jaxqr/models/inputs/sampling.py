@@ -1,0 +1,136 @@
+"""How the rows were drawn: the arguments that say so, as columns and then as codes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.errors import JaxqrError
+from jaxqr.estimation.survey import Survey
+from jaxqr.models.inputs import frames
+from jaxqr.models.inputs.replicates import TYPES, ReplicateWeights
+
+_MOST_NAMES = 5  # a longer list of strings holds the rows' labels
+
+
+class SamplingColumns(NamedTuple):
+    weights: pd.Series | None
+    clusters: list[pd.Series]
+    strata: pd.Series | None
+    replicates: list[pd.Series]
+    method: ReplicateWeights | None
+
+    @property
+    def required(self) -> list[pd.Series]:
+        """A row that lacks a value in one of these is dropped."""
+        return [each for each in (self.weights, *self.clusters, self.strata) if each is not None]
+
+    def coded(self, kept: np.ndarray | slice) -> tuple[np.ndarray | None, Survey | None]:
+        """The kept rows' clusters, and the rest of the design."""
+        clusters = [column.iloc[kept] for column in self.clusters]
+        if self.method is not None:
+            weights = None if self.weights is None else frames.numbers(self.weights)[kept]
+            return None, self.method.survey([each.iloc[kept] for each in self.replicates], weights)
+        if self.strata is not None:
+            return _stratified(self.strata.iloc[kept], clusters[0] if clusters else None)
+        codes = [_cluster_codes(column) for column in clusters]
+        if len(codes) < 2:
+            return codes[0] if codes else None, None
+        cells, (coarser, finer) = _intersections(*codes), sorted(codes, key=np.max)
+        if cells.max() == finer.max():  # nested, so the coarser clusters hold all the dependence
+            return coarser, None
+        return codes[0], Survey(crossed=codes[1], cells=cells, df=np.float64(coarser.max()))
+
+
+class Sampling:
+    """The arguments of `rq` and `cqr` that describe the sample. Each is a name or an array."""
+
+    def __init__(
+        self, weights: Any, cluster: Any, strata: Any = None, replicate_weights: Any = None
+    ) -> None:
+        self.weights, self.clusters = weights, _listed(cluster)
+        self.strata, self.replicates = strata, replicate_weights
+        if len(self.clusters) > 2:
+            raise JaxqrError(f"cluster has {len(self.clusters)} columns; give one or two")
+        if len(self.clusters) == 2 and strata is not None:
+            raise JaxqrError("strata take one cluster column: the first-stage units within them")
+        if replicate_weights is None:
+            return
+        if not isinstance(replicate_weights, ReplicateWeights):
+            raise JaxqrError(
+                f"replicate weights need the method that made them: pass "
+                f"jaxqr.ReplicateWeights(columns, type), with a type of {', '.join(TYPES)}"
+            )
+        if self.clusters or strata is not None:
+            raise JaxqrError("replicate weights already hold the strata and clusters; drop those")
+
+    def names(self, available: Sequence[str]) -> list[str]:
+        """The data's columns that the arguments name."""
+        given = (self.weights, *self.clusters, self.strata)
+        return [name for name in given if isinstance(name, str)] + self._replicates(available)
+
+    def _replicates(self, available: Sequence[str]) -> list[str]:
+        return self.replicates.columns(available, self.weights) if self.replicates else []
+
+    def columns(
+        self, named: Mapping[str, pd.Series], labels: pd.Index, labelled: bool
+    ) -> SamplingColumns:
+        def column(value: Any, name: str) -> pd.Series:
+            if not isinstance(value, str):
+                return frames.vector(value, name, len(labels), labels if labelled else None)
+            if value not in named:
+                raise JaxqrError(f"with X and y as arrays, {name} must be an array too, not a name")
+            return named[value]
+
+        replicates = [column(name, "replicate_weights") for name in self._replicates(list(named))]
+        if self.replicates and not replicates:
+            replicates = self.replicates.as_columns(labels, labelled)
+        return SamplingColumns(
+            None if self.weights is None else column(self.weights, "weights"),
+            [column(each, "cluster") for each in self.clusters],
+            None if self.strata is None else column(self.strata, "strata"),
+            replicates,
+            self.replicates,
+        )
+
+
+def _listed(cluster: Any) -> list[Any]:
+    if cluster is None:
+        return []
+    if isinstance(cluster, pd.DataFrame):
+        return [column for _, column in cluster.items()]
+    if isinstance(cluster, np.ndarray) and cluster.ndim == 2 and cluster.shape[1] == 2:
+        return list(cluster.T)
+    few = isinstance(cluster, list | tuple) and len(cluster) <= _MOST_NAMES
+    columns = few and all(isinstance(each, str) or np.ndim(each) for each in cluster)
+    return list(cluster) if columns else [cluster]
+
+
+def _cluster_codes(column: pd.Series) -> np.ndarray:
+    codes, distinct = pd.factorize(column)
+    if len(distinct) < 2:
+        raise JaxqrError(
+            f"column {column.name!r} puts all rows in one cluster; standard errors need several"
+        )
+    return codes.astype(np.int32)
+
+
+def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0].astype("i4")
+
+
+def _stratified(column: pd.Series, cluster: pd.Series | None) -> tuple[np.ndarray | None, Survey]:
+    """Surveys number their clusters afresh in each stratum, so labels count within a stratum."""
+    strata, labels = pd.factorize(column)
+    clusters = None if cluster is None else _intersections(strata, pd.factorize(cluster)[0])
+    firsts = slice(None) if clusters is None else np.unique(clusters, return_index=True)[1]
+    counts = np.bincount(strata[firsts])
+    if lonely := labels[counts < 2].tolist():
+        others = f" (and so have {len(lonely) - 1} other strata)" * (len(lonely) > 1)
+        raise JaxqrError(
+            f"stratum {lonely[0]!r} of {column.name!r} has a single "
+            f"{'row' if clusters is None else 'cluster'} among the rows that are used{others}, "
+            f"which cannot show its variance; merge it with a similar stratum"
+        )
+    return clusters, Survey(strata.astype(np.int32), df=np.float64(counts.sum() - len(counts)))

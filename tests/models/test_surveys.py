@@ -1,0 +1,134 @@
+"""Strata, two-way clusters and replicate weights, against R's survey and against identities."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxqr import JaxqrError, KnownMeans, ReplicateWeights, cqr, rq
+from jaxqr.estimation import noise
+from jaxqr.estimation.resamples import draw_weights
+from jaxqr.estimation.survey import covariance_of_sum, two_way
+
+R = json.loads((Path(__file__).parents[1] / "reference/survey.json").read_text())
+ROWS = pd.DataFrame(R["rows"])
+DESIGN = {"weights": "w", "strata": "stratum", "cluster": "psu"}
+SETTINGS = {
+    "JK1": {},
+    "JKn": {"rscales": R["JKn"]["rscales"], "mse": True},
+    "BRR": {},
+    "Fay": {"rho": 0.3, "mse": True},
+    "bootstrap": {},
+}
+FAY = np.array(R["Fay"]["factors"]) * ROWS.w.to_numpy()[:, None]
+
+
+def replicated(weights=FAY, kind="Fay", **options):
+    published = ReplicateWeights(weights, kind, **SETTINGS[kind])
+    return rq("y ~ x", ROWS, 0.3, "w", replicate_weights=published, **options)
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.parametrize("combined", [True, False])
+def test_replicate_errors_are_those_of_r(kind, combined):
+    fit = replicated(np.array(R[kind]["factors"]) * ROWS.w.to_numpy()[:, None] ** combined, kind)
+    assert_allclose(fit.cov_params(), R[kind]["cov"], rtol=1e-6)
+    assert fit.df_resid == R[kind]["df"][0]
+
+
+def test_replicates_by_pattern_lose_the_rows_that_the_model_loses():
+    data = ROWS.join(pd.DataFrame(FAY).add_prefix("w"))[
+        ["y", "x", "w", *(f"w{r}" for r in range(8))]
+    ]
+    published = ReplicateWeights("w*", "Fay", rho=0.3)
+    gappy = data.assign(x=data.x.mask(data.index < 3))
+    fits = [rq("y ~ .", d, weights="w", replicate_weights=published) for d in (gappy, data[3:])]
+    assert list(fits[0].params.index) == ["Intercept", "x"]
+    assert_allclose(pickle.loads(pickle.dumps(fits[0])).bse, fits[1].bse)
+    assert "8 sets of replicate weights" in str(fits[0].summary())
+
+
+def test_each_replicate_is_calibrated_afresh_and_outside_noise_is_added():
+    exact = KnownMeans({"y": 1.0})
+    fit = replicated(aux=exact)
+    refits = np.array([rq("y ~ x", ROWS, 0.3, column, exact).params for column in FAY.T])
+    moves = refits - fit.params.to_numpy()
+    assert_allclose(fit.cov_params(), moves.T @ moves / (8 * 0.7**2), rtol=1e-6)
+    noisy = replicated(aux=KnownMeans({"y": 1.0}, se={"y": 0.5}, nobs=500, includes_sample=True))
+    assert noisy.bse["Intercept"] ** 2 - fit.bse["Intercept"] ** 2 == pytest.approx(0.25, rel=0.5)
+
+
+def test_the_variance_of_a_total_is_rs_by_formula_by_half_samples_and_by_resampling():
+    values = ROWS[["x", "y"]].to_numpy() * ROWS.w.to_numpy()[:, None]
+    stratified = rq("y ~ x", ROWS, **DESIGN).problem
+    for problem in (stratified, replicated().problem):
+        found = covariance_of_sum(values, problem.weights, problem.clusters, problem.survey)
+        assert_allclose(found, R["total_cov"])
+    seeds = noise.words(np.uint64(0), np.arange(4000))
+    factors = np.array([draw_weights(stratified, s, "pairs") for s in seeds]) / stratified.weights
+    assert_allclose(np.var(factors @ values, axis=0), np.diag(R["total_cov"]), rtol=0.08)
+
+
+def test_strata_remove_what_varies_between_them():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"stratum": np.arange(2000) % 20, "x": rng.normal(size=2000)})
+    data["y"] = data.x + data.stratum + rng.normal(size=2000)
+    stratified = rq("y ~ x", data, strata="stratum")
+    # The median's variance is that of the strata near it, over the squared density of 1/20.
+    below = np.array([np.mean(rng.normal(h, size=20_000) < 9.5) for h in range(20)])
+    expected = 20 * np.sqrt(np.mean(below * (1 - below)) / 2000)
+    drawn = [stratified.bootstrap(scheme=scheme).bse for scheme in ("pairs", "exponential")]
+    for errors in (stratified.bse, *drawn):
+        assert errors["Intercept"] == pytest.approx(expected, rel=0.3)
+    assert rq("y ~ x", data).bse["Intercept"] > 2 * expected
+
+
+def test_shares_that_the_strata_fix_are_not_tested():
+    shares = KnownMeans({"stratum": dict.fromkeys(range(1, 8), 1 / 7), "y": 1.0})
+    assert rq("y ~ x", ROWS, strata="stratum", aux=shares).aux_test.df == 1
+
+
+def test_two_way_clusters_add_up_and_nested_ones_give_the_coarser():
+    first, second, cells = np.array([[3.0, 1], [1, 4]]), np.diag([2.0, 5]), np.eye(2)
+    assert_allclose(two_way(first, second, cells), first + second - cells)
+    assert np.linalg.eigvalsh(two_way(first, second, 9 * cells))[0] > 0
+
+    rng = np.random.default_rng(1)
+    firm, year = np.indices((40, 30)).reshape(2, -1)
+    x = rng.normal(size=40)[firm] + rng.normal(size=30)[year]
+    y = x + rng.normal(size=40)[firm] + rng.normal(size=30)[year] + rng.normal(size=1200)
+    a, b, ab = (cqr(x, y, 5, cluster=each).bse ** 2 for each in (firm, year, np.arange(1200)))
+    both = cqr(x, y, 5, cluster=[firm, year])
+    assert_allclose(both.bse**2, a + b - ab)
+    assert both.df_resid == 29
+    assert_allclose(both.bootstrap().bse, both.bse, rtol=0.25)
+    nested = cqr(x, y, 5, cluster=[firm, firm // 2])
+    assert_allclose(nested.bse, cqr(x, y, 5, cluster=firm // 2).bse)
+
+
+REFUSED = {
+    "stratum 1 of 'stratum' has a single cluster": lambda: rq("y ~ x", ROWS[8:], **DESIGN),
+    "has a single row": lambda: rq("y ~ x", ROWS[15:], strata="stratum"),
+    "cluster has 3 columns": lambda: rq("y ~ x", ROWS, cluster=["psu", "stratum", "ill"]),
+    "would ignore the survey": lambda: rq("y ~ x", ROWS, strata="stratum", se="nid"),
+    "need the method that made them": lambda: rq("y ~ x", ROWS, replicate_weights=FAY),
+    "already hold the strata": lambda: replicated(strata="stratum"),
+    "vary 0.49 times as much as BRR": lambda: replicated(kind="BRR"),
+    "Fay replicates need rho": lambda: ReplicateWeights(FAY, "Fay"),
+    "'replicate 1' is -": lambda: replicated(-FAY),
+    "do not average to the fit's weights": lambda: replicated(
+        FAY * ROWS.w.to_numpy()[:, None] ** 3
+    ),
+    "no column matches": lambda: replicated("rep*"),
+    "resampling would ignore the design": lambda: replicated().bootstrap(),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_bad_designs_are_refused_by_name(message):
+    with pytest.raises(JaxqrError, match=message):
+        REFUSED[message]()
