@@ -1,0 +1,196 @@
+"""Outside figures as they are published, against R's glm and against the same figures in full."""
+
+import json
+import math
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, cqr, rq
+from jaxqr.estimation.moments import RegressionMoments
+
+R = json.loads((Path(__file__).parents[1] / "reference/survey.json").read_text())
+
+
+def people(n, seed):
+    rng = np.random.default_rng(seed)
+    x, z = rng.normal(3, 1, n), rng.normal(size=n)
+    y = x + z + rng.normal(size=n)
+    groups = {"sex": rng.choice(["f", "m"], n), "region": rng.choice([1, 2, 3], n)}
+    return pd.DataFrame({"x": x, "z": z + x / 2, "y": y, "ill": y > 3, **groups})
+
+
+SAMPLE, OUTSIDE = people(400, 0), people(8000, 1)
+FULL = ExternalRegression.fit("y ~ x + z", OUTSIDE)
+ERRORS = pd.Series(np.sqrt(np.diag(FULL.cov)), FULL.coef.index)
+
+
+def aided(aux, data=SAMPLE):
+    return rq("y ~ x + z", data, aux=aux)
+
+
+def assert_same(first, second, rtol=1e-6):
+    first, second = aided(first), aided(second)
+    assert_allclose(first.weights, second.weights, rtol=rtol)
+    assert_allclose(first.bse, second.bse, rtol=rtol)
+    assert first.aux_test.df == second.aux_test.df
+
+
+@pytest.mark.parametrize(
+    ("family", "y"), [("logit", "ill"), ("probit", "ill"), ("poisson", "visits")]
+)
+def test_a_fitted_family_is_rs(family, y):
+    found, n = ExternalRegression.fit(f"{y} ~ x", R["rows"], family=family), len(R["rows"]["x"])
+    assert_allclose(found.coef, R[family]["coef"], rtol=1e-6)
+    # R's sandwich for a probit has the expected information, and ours the observed.
+    rtol = 0.2 if family == "probit" else 1e-6
+    expected = np.diag(R[family]["cov"]) * (n - 1) / (n - 2)
+    assert_allclose(np.diag(found.cov), expected, rtol=rtol)
+
+
+@pytest.mark.parametrize("family", ["logit", "probit", "poisson"])
+def test_slopes_are_the_moments_derivatives(family):
+    Z, moments = np.column_stack([np.ones(400), SAMPLE.z]), RegressionMoments(family)
+    data, theta, weights = (Z, Z, SAMPLE.ill.to_numpy(float)), np.array([-1, 0.5]), np.ones(400)
+    moves = [moments(data, theta + h) - moments(data, theta - h) for h in 1e-5 * np.eye(2)]
+    assert_allclose(moments.slopes(data, theta, weights), (weights @ moves).T / 2e-5, rtol=1e-6)
+
+
+def test_standard_errors_alone_come_close_to_the_covariance():
+    listed = ExternalRegression("y ~ x + z", FULL.coef, se=ERRORS[::-1])
+    assert_same(listed, FULL, rtol=0.05)
+    assert_same(listed, ExternalRegression("y ~ x + z", FULL.coef, np.diag(ERRORS**2)))
+
+
+def test_rounding_beside_a_year_does_not_move_the_slopes():
+    late, sample = OUTSIDE.assign(x=OUTSIDE.x + 2000), SAMPLE.assign(x=SAMPLE.x + 2000)
+    full = ExternalRegression.fit("y ~ x + z", late)
+    errors = np.sqrt(np.diag(full.cov)).round(3)
+    fit = aided(ExternalRegression("y ~ x + z", full.coef.round(3), se=errors), sample)
+    expected = aided(full, sample)
+    assert abs(fit.params["x"] - expected.params["x"]) < expected.bse["x"]
+    assert fit.aux_test.pvalue > 0.01
+
+
+def test_one_exact_coefficient_constrains_the_weighted_regression_alone():
+    fit = aided(ExternalRegression("y ~ x + z", {"z": 0.95}, nobs=math.inf))
+    Z = (
+        np.column_stack([np.ones(400), SAMPLE.x, SAMPLE.z])
+        * np.sqrt(fit.weights.to_numpy())[:, None]
+    )
+    assert_allclose(np.linalg.lstsq(Z, SAMPLE.y * np.sqrt(fit.weights))[0], fit.theta)
+    assert (fit.theta["z"], fit.aux_test.df, fit.diagnostics.exact) == (0.95, 1, ("z",))
+
+
+def test_an_odds_ratio_with_its_interval_is_its_logarithm_with_its_error():
+    ratio, ends = {"z": math.exp(1.8)}, {"z": np.exp([1.8 - 0.1959964, 1.8 + 0.1959964])}
+    printed = ExternalRegression("ill ~ x + z", ratio, ci=ends, family="logit", exponentiated=True)
+    assert_same(
+        printed, ExternalRegression("ill ~ x + z", {"z": 1.8}, se={"z": 0.1}, family="logit")
+    )
+
+
+def test_a_quantile_regression_of_the_same_model_is_averaged_with_the_sample():
+    outside = ExternalRegression.fit("y ~ x + z", OUTSIDE, family="quantile", tau=0.5)
+    theirs, ours = rq("y ~ x + z", OUTSIDE), aided(None)
+    assert_allclose(outside.coef, theirs.params)
+    precisions = [np.linalg.inv(each.cov_params()) for each in (theirs, ours)]
+    average = np.linalg.solve(
+        sum(precisions), precisions[0] @ theirs.params + precisions[1] @ ours.params
+    )
+    fit = pickle.loads(pickle.dumps(aided(outside)))
+    assert (abs(fit.params - average) < 0.4 * ours.bse).all()
+    assert (fit.bse < 0.5 * ours.bse).all()
+
+
+def test_counts_percentages_and_totals_are_the_same_table():
+    counts = OUTSIDE.groupby(["sex", "region"]).size()
+    key, errors = ("sex", "region"), counts**0.5
+    shares = KnownMeans({key: counts / 8000, "y": 3.0}, se={key: errors / 8000, "y": 0.02})
+    totals = KnownMeans({key: counts, "y": 24000}, se={key: errors, "y": 160}, population=8000)
+    assert_same(shares, totals)
+    plain = KnownMeans({key: counts / 80}, percent=True)
+    assert_same(plain, KnownMeans({"region": counts.unstack()}, by="sex", population=8000))
+    assert_allclose(aided(plain).weights.groupby([SAMPLE.sex, SAMPLE.region]).sum(), counts / 8000)
+
+
+def test_means_shares_and_quantiles_are_met_within_subgroups():
+    by, groups = ["sex", "region"], [SAMPLE.sex, SAMPLE.region]
+
+    def within(values, aux, groups=groups):
+        weights = aided(aux).weights
+        return (weights * values).groupby(groups).sum() / weights.groupby(groups).sum()
+
+    means, medians = OUTSIDE.groupby(by)[["y"]].mean(), OUTSIDE.groupby("sex").y.quantile([0.5])
+    assert_allclose(within(SAMPLE.y, KnownMeans(means, by=by)), means.y)
+    women = KnownMeans(
+        {"sex": {r: {"f": 45, "m": 55} for r in (1, 2, 3)}}, by="region", percent=True
+    )
+    assert_allclose(within(SAMPLE.sex == "f", women, SAMPLE.region), 0.45)
+    below = SAMPLE.y <= SAMPLE.sex.map(medians.droplevel(1))
+    assert_allclose(within(below, KnownQuantiles("y", medians, by="sex"), SAMPLE.sex), 0.5)
+
+
+def test_overlapping_margins_work_though_rounded():
+    table = (OUTSIDE.groupby(["sex", "region"]).size() / 8001).round(3)
+    margin = OUTSIDE.sex.value_counts(normalize=True).round(2)
+    assert aided(KnownMeans({("sex", "region"): table, "sex": margin})).aux_test.df == 5
+
+
+def test_sources_from_one_survey_are_one_source():
+    means, survey = OUTSIDE[["y", "x"]].mean(), {"nobs": 300, "survey": "census"}
+    apart = [KnownMeans({name: mean}, **survey) for name, mean in means.items()]
+    assert_same(apart, KnownMeans(means, nobs=300))
+
+
+@pytest.mark.parametrize(("terms", "df"), [(["Intercept", "x", "z"], 5), (["x"], 3)])
+def test_a_regression_and_the_means_that_it_implies_work_together(terms, df):
+    survey = {"nobs": 8000, "survey": "census"}
+    paper = ExternalRegression("y ~ x + z", FULL.coef[terms].round(3), **survey)
+    means = KnownMeans(OUTSIDE[["y", "x", "z"]].mean().round(2), **survey)
+    test = cqr("y ~ x + z", SAMPLE, 5, aux=[paper, means]).aux_test
+    assert (test.df, test.pvalue > 0.01) == (df, True)
+
+
+def test_the_summary_names_the_figures_taken_as_exact():
+    summary = str(aided(KnownMeans({"x": 3, "y": 3, "z": 1.5}, se={"y": 0.1})).summary())
+    assert "x; z" in summary.partition("Taken as exact")[2].splitlines()[0]
+
+
+def paper(coef=None, formula="y ~ x + z", **options):
+    return ExternalRegression(formula, coef or {"x": 0.5}, **options)
+
+
+REFUSED = {
+    "coef names 'age'": lambda: paper({"age": 1}, se=[0.1]),
+    "standard error of x is -0.1": lambda: paper(se={"x": -0.1}),
+    "standard error of 'y' is -1": lambda: KnownMeans({"y": 3}, se={"y": -1}),
+    "se has z, but coef has x": lambda: paper(se={"z": 0.1}),
+    "se has 'x', which is no target": lambda: KnownMeans({"y": 3}, se={"x": 1}),
+    "interval of x, 0.6 to 0.7": lambda: paper(ci={"x": (0.6, 0.7)}),
+    "family must be one of": lambda: paper(nobs=99, family="gamma"),
+    "tau is for family='quantile'": lambda: paper(nobs=99, tau=0.5),
+    "needs a response from 0 to 1, but y": lambda: paper(nobs=99, family="logit"),
+    "predict ill perfectly": lambda: paper(formula="ill ~ x + y", nobs=99, family="logit"),
+    "too few or too tied": lambda: paper(formula="region ~ x", nobs=99, family="quantile"),
+    "counts of 'sex' must not .* more than 100": lambda: KnownMeans(
+        {"sex": {"f": 60, "m": 50}}, population=100
+    ),
+    "counts of 'sex' cover every row .* sum to 90": lambda: KnownMeans(
+        {"sex": {"f": 40, "m": 50}}, population=100
+    ),
+    "pass percent=True": lambda: KnownMeans({"sex": {"f": 40, "m": 60}}),
+    "'y' is not a column of zeros and ones": lambda: KnownMeans({"y": 3}, percent=True),
+    "a level of sex and region": lambda: KnownMeans({"y": {"f": 3}}, by=["sex", "region"]),
+    "survey 's' differ": lambda: [paper(nobs=99, survey="s"), KnownMeans({"y": 3}, survey="s")],
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_bad_figures_are_refused_by_name(message):
+    with pytest.raises(JaxqrError, match=message):
+        aided(REFUSED[message]())
