@@ -3,8 +3,7 @@
 from jaxqr.core.data import Start, as_data
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.status import first_failure
-from jaxqr.estimation.estimator import WORKING_TOLERANCE, exact_intercepts, fit_levels
-from jaxqr.estimation.nearby import Nearby
+from jaxqr.estimation.estimator import WORKING_TOLERANCE, Shortcut, exact_intercepts, fit_levels
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.resamples import resample
 
@@ -15,7 +14,7 @@ def bootstrap_draw(
     seed: Array,
     index: Array,
     scheme: str = "pairs",
-    nearby: Nearby | None = None,
+    shortcut: Shortcut | None = None,
     slopes_only: bool = False,
 ) -> Draws:
     """Refit on resample number `index`, with the bandwidth held fixed. Padding must come last.
@@ -26,7 +25,7 @@ def bootstrap_draw(
     xp, data = namespace(weights), as_data(problem.X, problem.y, problem.taus, weights)
     centre = fit.weights @ data.X if problem.intercept and not problem.centred else None
     start = Start(problem.split(fit.coefficients)[1], fit.scale, centre)
-    refit, _ = fit_levels(problem, data, fit.bandwidth, start, WORKING_TOLERANCE, nearby)
+    refit, _ = fit_levels(problem, data, fit.bandwidth, start, WORKING_TOLERANCE, shortcut)
     if not slopes_only:
         refit = refit._replace(intercepts=exact_intercepts(problem, data, *refit[:2]))
     status = first_failure(

@@ -8,12 +8,15 @@ from jaxqr.core.solvers.exact import solve_exact
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
 from jaxqr.core.weighted import weighted_quantiles
+from jaxqr.estimation.bands import Bands, solve_in_bands
 from jaxqr.estimation.information import Calibration, Information, calibrate
 from jaxqr.estimation.nearby import Nearby, solve_nearby
 from jaxqr.estimation.problem import Estimate, Problem
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
 WORKING_TOLERANCE = 1e-4
+
+Shortcut = Nearby | Bands  # what the draws of a large fit share
 
 
 def estimate(problem: Problem, slopes_only: bool = False) -> Estimate:
@@ -72,30 +75,34 @@ def fit_levels(
     bandwidth: Array,
     start: Start,
     tolerance: float | None,
-    nearby: Nearby | None = None,
+    shortcut: Shortcut | None = None,
 ) -> tuple[Fit, Array]:
     """Solve the levels, together or apart. The fit's slopes are (K, p).
 
     `start.slopes` is (p,) from a pilot, or (K, p) from the fit that a draw resamples.
     """
     xp, levels, p = namespace(data.y), data.taus.shape[0], data.X.shape[1]
-    slopes, near = start.slopes + xp.zeros((levels, p), data.y.dtype), start.slopes.ndim == 2
-    start = start._replace(centre=None) if problem.centred else start
+    drawn, slopes = start.slopes.ndim == 2, start.slopes + xp.zeros((levels, p), data.y.dtype)
+    start = start._replace(slopes=slopes[0], centre=None if problem.centred else start.centre)
 
     def solve(data: Data, bandwidth: Array, start: Start) -> tuple[Fit, Array]:
         if problem.smoothing == "exact":
-            return solve_exact(data, start, problem.intercept, near)
+            return solve_exact(data, start, problem.intercept, near=drawn and shortcut is None)
         fit = solve_smoothed(data, bandwidth, start, problem.kernel, problem.intercept, tolerance)
         return fit, xp.bool_(True)
 
     if problem.composite:
-        fit, unique = solve(data, bandwidth, start._replace(slopes=slopes[0]))
-        shared = xp.broadcast_to(fit.slopes, slopes.shape)
-        return fit._replace(slopes=shared), unique.repeat(levels)
+        if isinstance(shortcut, Bands) and tolerance:
+            fit, unique = solve_in_bands(
+                solve, data, bandwidth, start, shortcut, problem.kernel, tolerance
+            )
+        else:
+            fit, unique = solve(data, bandwidth, start)
+        return fit._replace(slopes=xp.broadcast_to(fit.slopes, slopes.shape)), unique.repeat(levels)
 
     def solve_level(level: tuple[Array, Array, Nearby | None]) -> tuple[Fit, Array]:
         args = data._replace(taus=level[0]), bandwidth, start._replace(slopes=level[1])
         return solve(*args) if level[2] is None else solve_nearby(solve, *args, level[2])
 
-    fits, unique = xp.each(solve_level, (data.taus[:, None], slopes, nearby))
+    fits, unique = xp.each(solve_level, (data.taus[:, None], slopes, shortcut))
     return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique

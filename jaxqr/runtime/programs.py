@@ -26,7 +26,7 @@ SETTING = "JAXQR_COMPILE"
 _WAYS = ("auto", "always", "never")
 FIT_COMPILE_SECONDS = 3.0
 # On a CPU, NumPy is as fast as XLA once a fit has this many cells, and Ctrl-C can stop it.
-_LARGE_CELLS = 2**18
+_LARGE_CELLS = 2**22
 _SECONDS_PER_CELL = 1e-8  # on NumPy
 _LIGHT_CELLS = 8192
 _MOST_SHAPES = 1000

@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.bands import Bands, find_bands
 from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.estimator import Shortcut
 from jaxqr.estimation.nearby import Nearby, find_nearby
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.runtime import programs
@@ -19,7 +21,8 @@ from jaxqr.runtime.staging import padded, padded_fit
 
 MOST_DRAWS = 1_000_000
 _MOST_STORED = 250_000_000
-_COMPILE_SECONDS = {"exact": 8.0, "auto": 4.0, "given": 4.0}
+# The seconds on NumPy that compiling would repay, allowing for the compiled draws' own time.
+_COMPILE_SECONDS = {"exact": 10.0, "auto": 5.0, "given": 5.0}
 # NumPy looks up from its draws this often, to show progress and to reconsider compiling.
 _SECONDS_PER_PART = 0.05
 # Past this, a batch of compiled draws would be too long for Ctrl-C, and hardly faster.
@@ -28,25 +31,32 @@ _SLOW_DRAW_SECONDS = 0.25
 _CACHE_BYTES, _MOST_ON_A_CORE = 2**25, 100
 _QUIET_SECONDS = 5
 
-Shared = tuple[Problem, Estimate, Any, Nearby | None]  # with the seed
+Shared = tuple[Problem, Estimate, Any, Shortcut | None]  # with the seed
 
 
 @dataclass(frozen=True)
 class _Draw:
     scheme: str
+    slopes_only: bool
 
     def __call__(self, shared: Shared, index: Any) -> Draws:
-        problem, fit, seed, nearby = shared
-        return bootstrap_draw(problem, fit, seed, index, self.scheme, nearby)
+        problem, fit, seed, shortcut = shared
+        return bootstrap_draw(problem, fit, seed, index, self.scheme, shortcut, self.slopes_only)
 
 
 def run_bootstrap(
-    solution: Solution, draws: int, seed: int, scheme: str = "pairs", progress: bool | None = None
+    solution: Solution,
+    draws: int,
+    seed: int,
+    scheme: str = "pairs",
+    progress: bool | None = None,
+    slopes_only: bool = False,
 ) -> tuple[Draws, str]:
     """The draws, and the scheme that made them. `progress=None` shows a bar on long runs.
 
     A resample that loses a rare column has no estimate, and leaving it out would bias the
-    intervals. All draws then take exponential weights, which keep every row.
+    intervals. All draws then take exponential weights, which keep every row. `slopes_only` is as in
+    `estimate`.
     """
     from tqdm import tqdm
 
@@ -55,15 +65,15 @@ def run_bootstrap(
     if not 2 <= draws <= most:
         raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
     with one_blas_thread(staged.X):
-        shared = staged, fit, np.uint64(seed), find_nearby(staged, fit)
+        shared = staged, fit, np.uint64(seed), find_nearby(staged, fit) or find_bands(staged, fit)
 
     parts, hidden = [], None if progress is None else not progress
     with tqdm(
         total=draws, unit="draw", disable=hidden, delay=_QUIET_SECONDS * (not progress)
     ) as bar:
-        for part in _parts(_Draw(scheme), shared, draws):
+        for part in _parts(_Draw(scheme, slopes_only and staged.composite), shared, draws):
             if scheme == "pairs" and np.any(part.status == Status.SINGULAR):
-                return run_bootstrap(solution, draws, seed, "exponential", progress)
+                return run_bootstrap(solution, draws, seed, "exponential", progress, slopes_only)
             parts.append(part)
             bar.update(len(part.status))
     result = Draws(*map(np.concatenate, zip(*parts, strict=True)))
@@ -72,8 +82,8 @@ def run_bootstrap(
 
 
 def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:
-    problem, nearby = shared[0], shared[3]
-    shape = programs.shape_of(problem, draw, nearby and nearby.rows.shape)
+    problem, shortcut = shared[0], shared[3]
+    shape = programs.shape_of(problem, draw, shortcut and _bytes_per_draw(problem, shortcut))
     done, each, cost = 0, 0.0, _COMPILE_SECONDS[problem.smoothing]
     while done < draws:
         if programs.compiling_pays(shape, each * (draws - done), cost, each < _SLOW_DRAW_SECONDS):
@@ -104,9 +114,10 @@ def _compiled_parts(draw: _Draw, shared: Shared, first: int, draws: int) -> Iter
     )
 
 
-def _bytes_per_draw(problem: Problem, nearby: Nearby | None) -> int:
+def _bytes_per_draw(problem: Problem, shortcut: Shortcut | None) -> int:
     n, p = problem.X.shape
     levels = len(problem.taus) if problem.composite else 1
-    solved = n if nearby is None else nearby.rows.shape[1]
+    levels = len(shortcut.banded.levels) if isinstance(shortcut, Bands) else levels
+    solved = shortcut.rows.shape[1] if isinstance(shortcut, Nearby) else n
     moments = 0 if problem.information is None else 6 * len(problem.information.theta)
     return 8 * (n * (2 + moments) + solved * (4 * levels + 4) + min(solved, 32_768) * p)

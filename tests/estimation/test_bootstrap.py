@@ -10,7 +10,8 @@ from scipy import stats
 from scipy.special import expit
 
 from jaxqr.core import fit_smoothed
-from jaxqr.estimation import bootstrap, noise, resamples
+from jaxqr.estimation import bootstrap, estimator, noise, resamples
+from jaxqr.estimation.bands import find_bands
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.nearby import find_nearby
 from jaxqr.estimation.problem import Problem
@@ -102,3 +103,28 @@ def test_draws_on_nearby_rows_are_optimal_for_all_rows(smoothing):
             duals = np.linalg.solve(Z[on_fit].T, -scores @ Z) / weights[on_fit]
             assert np.all((duals > -0.1 - 1e-9) & (duals < 0.9 + 1e-9))
     assert 0 < crossed < 60
+
+
+@pytest.mark.parametrize("rare", [False, True], ids=["plain", "with a rare column"])
+def test_composite_draws_in_bands_are_optimal_at_all_levels(rare, monkeypatch):
+    """A column of three rows defeats the shared Hessian in some draws, which then start again."""
+    rng, n, taus = np.random.default_rng(0), 20_480, np.arange(1, 20) / 20
+    X = np.column_stack([rng.normal(size=n), np.arange(n) < 3 if rare else rng.lognormal(size=n)])
+    y = X.sum(axis=1) + rng.standard_t(3, n)
+    solution = driver.solve(Problem(X, y, taus, np.ones(n), composite=True, smoothing="auto"))
+    assert len(find_bands(solution.staged, solution.staged_estimate).banded.levels) < 8
+    afresh, solve = [], estimator.solve_smoothed
+    monkeypatch.setattr(
+        estimator, "solve_smoothed", lambda *given: afresh.append(1) or solve(*given)
+    )
+    draws, _ = run_bootstrap(solution, 20, 0, "exponential", slopes_only=True)
+    assert rare <= len(afresh) < 20
+
+    Z = np.linalg.qr(X - X.mean(axis=0))[0]
+    for fit, weights in zip(
+        draws.coefficients, weights_of(solution.problem, 20, "exponential"), strict=True
+    ):
+        gaps = (fit[:19, None] + X @ fit[19:] - y) / solution.estimate.bandwidth
+        scores = weights * (expit(gaps) - taus[:, None])
+        assert np.abs(scores.sum(axis=1) / np.sqrt(n * taus * (1 - taus))).max() < 1e-3
+        assert np.abs(scores.sum(axis=0) @ Z).max() < 1e-3 * np.sqrt(19**2 / 12)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Pass = Callable[[slice], tuple[tuple, tuple]]
 
 # A block's temporaries stay in cache, and its operations outlast a hand-over of Python's lock.
-_BLOCK_CELLS, _SMALL_CELLS = 2**19, 2**14
+_BLOCK_CELLS, _SMALL_CELLS = 2**20, 2**14
 _FEW_CROSSINGS, _FEW_VALUES = 48, 4096
 
 

@@ -112,6 +112,7 @@ class Metric(NamedTuple):
     matrix: Array
     inverse: Array
     full_rank: Array
+    kurtosis: Array  # the largest among the columns
 
 
 def design_metric(data: Data, intercept: bool) -> Metric:
@@ -125,7 +126,8 @@ def design_metric(data: Data, intercept: bool) -> Metric:
             # The share of the constant that the columns leave unexplained.
             mean = xp.over_rows(data.weights, data.X)
             full_rank = full_rank & (1 - mean @ inverse @ mean > tolerances(mean.dtype).negligible)
-        return Metric(matrix, inverse, full_rank)
+        kurtosis = xp.over_rows(data.weights, (data.X * data.X / matrix.diagonal()[None, :]) ** 2)
+        return Metric(matrix, inverse, full_rank, kurtosis.max(initial=0))
 
     size = hessian_rows(data)
     if size is None:

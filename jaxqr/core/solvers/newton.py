@@ -48,7 +48,7 @@ _ROUNDINGS = 4
 class _Task(NamedTuple):
     data: Data  # X centred; y less the start, in units of the wanted bandwidth
     metric: Metric
-    deviations: Array  # (K + 1,) of the gradient under sampling: each intercept's, then the slopes'
+    deviations: Array
     tolerance: Array
 
 
@@ -91,7 +91,9 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
     if kernel == "logistic" and rows is None:
         # The logistic density changes by at most its own size over a bandwidth, so an exact step of
         # δ bandwidths leaves about δ of the gradient. That spares the pass which would confirm it.
-        errors = errors * xp.minimum(direction.lengths, 1)
+        # A rare or heavy-tailed column moves its own rows further than the rest.
+        stretch = xp.maximum(xp.sqrt(task.metric.kurtosis) / _ROW_SPREAD, 1)
+        errors = errors * xp.minimum(direction.lengths * stretch, 1)
     error = errors.max()
 
     converged = (search.width == 1) & (error <= task.tolerance)
@@ -171,7 +173,8 @@ def _next_stage(search: _Search, direction: _Direction) -> _Search:
     return _Search(point, 0 * move, 0 * descent, 2 * width, xp.maximum(width / _NARROWING, 1))
 
 
-def _deviations(data: Data) -> Array:
+def gradient_deviations(data: Data) -> Array:
+    """Under sampling: each intercept's, and then that of the slopes in the design's metric."""
     xp, covariance = namespace(data.taus), level_covariance(data.taus)
     variances = xp.concatenate([covariance.diagonal(), covariance.sum()[None]])
     return xp.sqrt(variances / effective_size(data.weights))
@@ -208,7 +211,7 @@ def minimise(
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
     scaled, valid = residual_data(data, start, bandwidth)
     metric = design_metric(scaled, intercept)
-    task = _Task(scaled, metric, _deviations(data), xp.asarray(tolerance, data.y.dtype))
+    task = _Task(scaled, metric, gradient_deviations(data), xp.asarray(tolerance, data.y.dtype))
 
     base = xp.concatenate([starting_intercepts(scaled) * int(intercept), 0 * start.slopes])
     width = bandwidth_rule(start.scale, data) / bandwidth

@@ -127,6 +127,7 @@ class Fitted(Stored):
             arguments.whole_number(seed, "seed", least=0),
             arguments.one_of(scheme, "scheme", SCHEMES),
             progress,
+            slopes_only=self.se != "boot",  # only the fit's own draws show intercepts
         )
         clustered = self.problem.clusters is not None
         coefficients = self.estimate.coefficients
