@@ -27,6 +27,7 @@ _WAYS = ("auto", "always", "never")
 FIT_COMPILE_SECONDS = 3.0
 # On a CPU, NumPy is as fast as XLA once a fit has this many cells, and Ctrl-C can stop it.
 _LARGE_CELLS = 2**22
+_MANY_COLUMNS = 64  # past these, X'X is most of the work, and BLAS computes only half of it
 _SECONDS_PER_CELL = 1e-8  # on NumPy
 _LIGHT_CELLS = 8192
 _MOST_SHAPES = 1000
@@ -40,7 +41,8 @@ def run(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> An
     A result by row may have gained rows of padding. So does an `Estimate` among the `arrays`.
     """
     shape, cells = shape_of(problem, function, *static.items()), cells_of(problem)
-    suits_cpu, expected = cells < _LARGE_CELLS, cells * _SECONDS_PER_CELL
+    suits_cpu = cells < _LARGE_CELLS and problem.X.shape[1] <= _MANY_COLUMNS
+    expected = cells * _SECONDS_PER_CELL
     if compiling_pays(shape, expected, FIT_COMPILE_SECONDS, suits_cpu):
         return run_compiled(function, problem, *arrays, **static)
     with on_numpy(problem, shape):

@@ -22,6 +22,8 @@ Pass = Callable[[slice], tuple[tuple, tuple]]
 # A block's temporaries stay in cache, and its operations outlast a hand-over of Python's lock.
 _BLOCK_CELLS, _SMALL_CELLS = 2**20, 2**14
 _FEW_CROSSINGS, _FEW_VALUES = 48, 4096
+# On more columns BLAS runs threads of its own, and is handed one long block of rows after another.
+THREADED_COLUMNS, _GRAM_ROWS = 256, 8192
 
 
 def __getattr__(name: str) -> Any:
@@ -161,7 +163,10 @@ def gram(X: ndarray, weights: ndarray) -> ndarray:
         scaled = X[rows] * np.sqrt(weights[rows])[:, None]
         return (scaled.T @ scaled,), ()  # BLAS computes only half of such a product
 
-    return in_blocks(in_block, *X.shape)[0][0]
+    if X.shape[1] <= THREADED_COLUMNS:
+        return in_blocks(in_block, *X.shape)[0][0]
+    blocks = (slice(first, first + _GRAM_ROWS) for first in range(0, len(X), _GRAM_ROWS))
+    return sum(in_block(rows)[0][0] for rows in blocks)
 
 
 def row_squares(X: ndarray, factors: ndarray) -> ndarray:
@@ -181,6 +186,30 @@ def solve_psd(matrix: ndarray, rhs: ndarray) -> ndarray:
     if _has_full_rank(matrix):
         return np.linalg.solve(matrix, rhs)
     return sweeps.invert_psd(sys.modules[__name__], matrix)[0] @ rhs
+
+
+def factorise(matrix: ndarray, ridge: ndarray) -> ndarray:
+    """The lower Cholesky factor of matrix + diag(ridge), or NaN."""
+    with suppress(np.linalg.LinAlgError):
+        return np.linalg.cholesky(matrix + np.diag(ridge))
+    return matrix * np.nan
+
+
+def solve_factorised(factor: ndarray, rhs: ndarray) -> ndarray:
+    from scipy.linalg.blas import get_blas_funcs
+
+    solve = get_blas_funcs("trsv", (factor,))
+    return solve(factor.T, solve(factor.T, rhs, trans=1))
+
+
+def pivot_rows(tall: ndarray) -> ndarray:
+    """The rows on which Gaussian elimination pivots, one for each column."""
+    from scipy.linalg.lapack import get_lapack_funcs
+
+    order = np.arange(len(tall))
+    for place, other in enumerate(get_lapack_funcs("getrf", (tall,))(tall)[1]):
+        order[place], order[other] = order[other], order[place]
+    return order[: tall.shape[1]]
 
 
 def invert(matrix: ndarray) -> ndarray:

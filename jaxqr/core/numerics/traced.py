@@ -69,6 +69,18 @@ def solve_within(matrix: Array, ridge: Array, chosen: Array, rhs: Array) -> Arra
     return cho_solve((jnp.linalg.cholesky(block), True), jnp.where(chosen, rhs, 0))
 
 
+def factorise(matrix: Array, ridge: Array) -> Array:
+    return jnp.linalg.cholesky(matrix + jnp.diag(ridge))
+
+
+def solve_factorised(factor: Array, rhs: Array) -> Array:
+    return cho_solve((factor, True), rhs)
+
+
+def pivot_rows(tall: Array) -> Array:
+    return lax.linalg.lu(tall)[2][: tall.shape[1]]
+
+
 def put(array: Array, index: Any, values: Any) -> Array:
     return jnp.asarray(array).at[index].set(values, mode="drop")
 

@@ -1,7 +1,7 @@
 """Exact quantile and composite quantile regression: a smoothed start, a simplex finish, a proof."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from jaxqr.core.data import Data, Fit, Start
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.numerics.rows import padded_size, scramble
 from jaxqr.core.pilot import bandwidth_rule
-from jaxqr.core.solvers import newton, simplex
+from jaxqr.core.solvers import newton, simplex, wide
 from jaxqr.core.solvers.curvature import Metric, design_metric
 from jaxqr.core.solvers.simplex import PINNED, Pairs, Vertex, Walk
 from jaxqr.core.solvers.working_set import descend_nearby, marked, working_rows
@@ -44,37 +44,83 @@ def _basis_residuals(root: tuple[Array, Array], args: tuple[Array, ...]) -> tupl
     return gaps[: intercepts.shape[0]], gaps[intercepts.shape[0] :]
 
 
+class _Proof(NamedTuple):
+    """A vertex, solved on the true y."""
+
+    walk: Walk
+    move: Array  # from the origin
+    certified: Array
+    unique: Array
+
+
 def _solve(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, Array, Array]:
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
-    data = data._replace(X=start.centred(data.X))
-    origin, metric = _origin(data, start._replace(centre=None), intercept, near)
-    hopeless = (origin.status == Status.NOT_FINITE) | (origin.status == Status.SINGULAR)
-    pairs, tilt = _pairs(data, metric)
+    data, centred = data._replace(X=start.centred(data.X)), start._replace(centre=None)
+    if wide.is_wide(n, p) and n * levels >= p + levels:
+        origin, proof = _through_the_interior(data, centred, intercept)
+    else:
+        origin, proof = _by_pivots(data, centred, intercept, near)
+
+    # The start may be far larger than the answer, and its rounding with it.
+    found, vertex = xp.concatenate(origin[:2]) + proof.move, proof.walk.vertex
+    missed = _basis_residuals((found[:levels], found[levels:]), (data.X, data.y, vertex.members))
+    found = found - vertex.inverse @ xp.concatenate(missed)
+    status = first_failure(
+        (_hopeless(origin), origin.status), (~proof.certified, Status.OUT_OF_STEPS)
+    )
+    intercepts, steps = start.uncentred(found[:levels], found[levels:]), proof.walk.steps
+    return (
+        Fit(intercepts, found[levels:], status, origin.steps + steps),
+        vertex.members,
+        proof.unique,
+    )
+
+
+def _hopeless(origin: Fit) -> Array:
+    return (origin.status == Status.NOT_FINITE) | (origin.status == Status.SINGULAR)
+
+
+def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, _Proof]:
+    xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
+    if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
+        bandwidth = bandwidth_rule(start.scale, data)
+        origin, metric = newton.minimise(
+            data, bandwidth, start, newton.ROUGH, "logistic", intercept
+        )
+    else:
+        origin, metric = _plain_origin(data, start, intercept)
+    pairs, tilt = _pairs(data, metric, _TILT)
     y, untied, resolution = _residuals(data, origin, start.scale)
 
     vertex = _first_vertex(pairs, untied, intercept)
     residuals = marked(simplex.off_zero(untied - vertex.coefficients[:levels, None]), vertex)
-    walk = Walk(vertex, residuals, xp.int32(0), hopeless)
+    walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
     if size := working_rows(n, p, levels):
         walk = descend_nearby(walk, pairs, untied, start.scale, size)
-    walk = simplex.descend(walk, pairs)
-
-    move, certified, unique = _certify(walk, pairs, y, resolution, tilt)
-    # The start may be far larger than the answer, and its rounding with it.
-    found, members = xp.concatenate(origin[:2]) + move, walk.vertex.members
-    missed = _basis_residuals((found[:levels], found[levels:]), (data.X, data.y, members))
-    found = found - walk.vertex.inverse @ xp.concatenate(missed)
-    status = first_failure((hopeless, origin.status), (~certified, Status.OUT_OF_STEPS))
-    intercepts = start.uncentred(found[:levels], found[levels:])
-    return Fit(intercepts, found[levels:], status, origin.steps + walk.steps), members, unique
+    return origin, _certify(simplex.descend(walk, pairs), pairs, y, resolution, tilt)
 
 
-def _origin(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, Metric]:
-    """The point from which the pivots set out."""
-    (n, p), levels = data.X.shape, data.taus.shape[0]
-    if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
-        bandwidth = bandwidth_rule(start.scale, data)
-        return newton.minimise(data, bandwidth, start, newton.ROUGH, "logistic", intercept)
+def _through_the_interior(data: Data, start: Start, intercept: bool) -> tuple[Fit, _Proof]:
+    """The interior point's scores prove the nearest vertex, even among ties. Else pivots go on."""
+    xp, (origin, metric) = namespace(data.y), _plain_origin(data, start, intercept)
+    pairs, tilt = _pairs(data, metric, 0)
+    origin, scores = wide.approach(pairs, data.y, origin, start.scale, intercept)
+    y, untied, resolution = _residuals(data, origin, start.scale)
+
+    vertex, usable = wide.nearest_vertex(pairs, untied, start.scale, intercept)
+    vertex = xp.branch(usable, lambda: vertex, lambda: _first_vertex(pairs, untied, intercept))
+    residuals = marked(simplex.off_zero(untied - pairs.fitted(vertex.coefficients)), vertex)
+    walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
+    proof = _certify(walk, pairs, y, resolution, tilt, xp.where(residuals == 0, 0, scores))
+
+    def pivot(proof: _Proof, given: tuple) -> _Proof:
+        return _certify(simplex.descend(proof.walk, given[0]), *given)
+
+    return origin, xp.redo_unless(proof.certified, proof, pivot, (pairs, y, resolution, tilt))
+
+
+def _plain_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
+    """The start's slopes, and the quantiles of its residuals."""
     residuals, valid = newton.residual_data(data, start, start.scale)
     metric = design_metric(data, intercept)
     status = first_failure((~valid, Status.NOT_FINITE), (~metric.full_rank, Status.SINGULAR))
@@ -82,11 +128,11 @@ def _origin(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit,
     return Fit(intercepts, start.slopes, status, namespace(data.y).int32(0)), metric
 
 
-def _pairs(data: Data, metric: Metric) -> tuple[Pairs, Array]:
+def _pairs(data: Data, metric: Metric, share: float) -> tuple[Pairs, Array]:
     """All pairs of the tilted problem, and the size of the tilt."""
     xp, weights = namespace(data.y), data.weights
     units = xp.concatenate([xp.ones_like(data.taus), xp.sqrt(metric.matrix.diagonal())])
-    tilt = _TILT * xp.where(weights > 0, weights, 1).min()
+    tilt = share * xp.where(weights > 0, weights, 1).min()
     offset = tilt * units * _fixed_direction(units.shape[0], units.dtype)
     offset = offset if data.gradient_offset is None else offset + data.gradient_offset
     rows = xp.arange(weights.shape[0], dtype=xp.int32)[None]
@@ -139,24 +185,22 @@ def _first_vertex(pairs: Pairs, y: Array, intercept: bool) -> Vertex:
 
 
 def _certify(
-    walk: Walk, pairs: Pairs, y: Array, resolution: Array, tilt: Array
-) -> tuple[Array, Array, Array]:
+    walk: Walk, pairs: Pairs, y: Array, resolution: Array, tilt: Array, given: Array | None = None
+) -> _Proof:
     """Solve the basis on the true y, and test its optimality without trusting the updated B⁻¹.
 
-    The signs off the basis, with u on it, make a dual point. If that is feasible, the duality gap
-    is what the pairs whose true residual has the other sign add to the loss.
+    The signs off the basis, or the `given` scores, with u on it, make a dual point. If that is
+    feasible, the duality gap is what the pairs whose true residual has the other sign add to the loss.
     """
     xp, vertex, small, levels = namespace(y), walk.vertex, tolerances(y.dtype), y.shape[0]
     level, row = vertex.members
-    real = row != PINNED
-    own_level = (level[:, None] == xp.arange(levels, dtype=level.dtype)[None, :]).astype(y.dtype)
-    basis = xp.concatenate([own_level, xp.where(real[:, None], pairs.X[row], 0)], axis=1)
-    missed = xp.where(real, y[level, row], 0) - basis @ vertex.coefficients
+    basis = pairs.design(level, row)
+    missed = xp.where(row != PINNED, y[level, row], 0) - basis @ vertex.coefficients
     coefficients = vertex.coefficients + vertex.inverse @ missed
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         residuals = y[:, rows] - pairs.fitted(coefficients, rows)
-        scores = pairs.scores(walk.residuals[:, rows], rows)
+        scores = pairs.scores(walk.residuals[:, rows], rows) if given is None else given[:, rows]
         losses = pairs.scores(residuals, rows) * residuals
         return (
             pairs.score_sums(scores, rows),
@@ -173,4 +217,4 @@ def _certify(
     slack = _CERTIFICATE_SLACK * simplex.rounding(walk.steps, y.dtype)
     closed = gap <= small.certificate * loss + resolution * levels
     optimal = (level != PINNED).all() & balanced & (excess <= slack * sensitivity).all() & closed
-    return coefficients, optimal, (excess < -(slack + tilt) * sensitivity).all()
+    return _Proof(walk, coefficients, optimal, (excess < -(slack + tilt) * sensitivity).all())

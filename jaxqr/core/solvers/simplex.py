@@ -16,6 +16,8 @@ from jaxqr.core.tolerances import tolerances
 PINNED = -1
 _FIRST_ROUNDINGS = 8
 _SPARE_PIVOTS, _PIVOTS_PER_COEFFICIENT = 200, 50
+# On many columns, measuring every edge would cost more than the rest of a pivot.
+_MEASURED_EDGES = 32
 
 
 class Pairs(NamedTuple):
@@ -33,6 +35,13 @@ class Pairs(NamedTuple):
         levels = self.taus.shape[0]
         along = self.X[..., rows, :] @ coefficients[levels:]
         return coefficients[:levels, None] + (along[None] if along.ndim == 1 else along)
+
+    def design(self, level: Array, row: Array) -> Array:
+        """z of some pairs, where all rows are in play. A held intercept has its level's 1 alone."""
+        xp = namespace(self.X)
+        own_level = level[:, None] == xp.arange(self.taus.shape[0], dtype=level.dtype)[None, :]
+        x = xp.where((row != PINNED)[:, None], self.X[row], 0)
+        return xp.concatenate([own_level.astype(x.dtype), x], axis=1)
 
     def scores(self, residuals: Array, rows: slice = slice(None)) -> Array:
         """w ψ_τ(r), and 0 on the basis."""
@@ -112,7 +121,7 @@ def _pivot(walk: Walk, task: tuple[Pairs, Array]) -> Walk:
     wanted, stay = candidates.any() & (walk.steps < limit), Walk(*walk[:3], xp.bool_(True))
 
     def slide() -> Walk:
-        slot = xp.where(candidates, excess * xp.rsqrt(_edge_lengths(vertex, pairs)), -1).argmax()
+        slot = _steepest(vertex, pairs, candidates, excess)
         edge = vertex.inverse[:, slot]
         direction = xp.choose(duals[slot] > vertex.bounds[1, slot], -edge, edge)
         rates = pairs.fitted(direction)
@@ -133,10 +142,21 @@ def _pivot(walk: Walk, task: tuple[Pairs, Array]) -> Walk:
     return xp.skip_unless(wanted, slide, stay)
 
 
-def _edge_lengths(vertex: Vertex, pairs: Pairs) -> Array:
-    """Each edge's mean squared change in the fitted values, by which the steepest is chosen."""
+def _steepest(vertex: Vertex, pairs: Pairs, candidates: Array, excess: Array) -> Array:
+    """The slot whose edge lowers the loss most, for its change in the fitted values."""
+    xp, edges = namespace(excess), vertex.inverse
+    if pairs.X.shape[-1] <= 2 * _MEASURED_EDGES:
+        return xp.where(candidates, excess * xp.rsqrt(_edge_lengths(edges, pairs)), -1).argmax()
+    rough = xp.where(candidates, -excess * xp.rsqrt(pairs.units**2 @ (edges * edges)), 1)
+    slots = xp.argsort(rough)[:_MEASURED_EDGES].astype(xp.int32)
+    slopes = excess[slots] * xp.rsqrt(_edge_lengths(edges[:, slots], pairs))
+    return slots[xp.where(candidates[slots], slopes, -1).argmax()]
+
+
+def _edge_lengths(edges: Array, pairs: Pairs) -> Array:
+    """Each edge's mean squared change in the fitted values."""
     levels = pairs.taus.shape[0]
-    intercepts, slopes = vertex.inverse[:levels], vertex.inverse[levels:]
+    intercepts, slopes = edges[:levels], edges[levels:]
     lengths = (slopes * (pairs.metric @ slopes)).sum(axis=0)
     return lengths + (intercepts * intercepts).sum(axis=0) / levels
 
