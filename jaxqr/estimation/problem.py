@@ -48,7 +48,7 @@ class Problem:
         table = coefficients.reshape(*lead, levels, p + self.intercept)
         if self.intercept:
             return table[..., 0], table[..., 1:]
-        return xp.zeros_like(table[..., 0]), table
+        return xp.zeros((*lead, levels), table.dtype), table
 
     def join(self, intercepts: Array, slopes: Array) -> Array:
         """The inverse of `split`."""

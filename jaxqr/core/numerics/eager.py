@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -166,7 +167,7 @@ def gram(X: ndarray, weights: ndarray) -> ndarray:
     if X.shape[1] <= THREADED_COLUMNS:
         return in_blocks(in_block, *X.shape)[0][0]
     blocks = (slice(first, first + _GRAM_ROWS) for first in range(0, len(X), _GRAM_ROWS))
-    return sum(in_block(rows)[0][0] for rows in blocks)
+    return reduce(np.add, (in_block(rows)[0][0] for rows in blocks))
 
 
 def row_squares(X: ndarray, factors: ndarray) -> ndarray:

@@ -190,7 +190,7 @@ def _certify(
     """Solve the basis on the true y, and test its optimality without trusting the updated B⁻¹.
 
     The signs off the basis, or the `given` scores, with u on it, make a dual point. If that is
-    feasible, the duality gap is what the pairs whose true residual has the other sign add to the loss.
+    feasible, the duality gap is what the pairs whose residual has the other sign add to the loss.
     """
     xp, vertex, small, levels = namespace(y), walk.vertex, tolerances(y.dtype), y.shape[0]
     level, row = vertex.members

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, Protocol
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.tolerances import tolerances
 
+# Where the optimum is not unique, the normal equations become singular. So many roundings of their
+# diagonal, added to it, keep them sound.
+RIDGE = 64
 _MOST_STEPS = 200
 # A step stops at this share of the way to the boundary, or nearer to it as the gap closes.
 _LEAST_REACH, _MOST_REACH = 0.99, 0.99995
@@ -73,11 +76,16 @@ def minimise(
     return xp.iterate(_step, first, task, work=_ARRAYS_PER_STEP * over.size)
 
 
+def is_on_fit(point: Point, scale: Array) -> Array:
+    """Whether every optimum passes through each pair, whose score then keeps off its bounds."""
+    room = namespace(point.over).minimum(point.rise, point.fall)
+    return room * scale > abs(point.over - point.under)
+
+
 def settled_scores(point: Point, taus: Array, scale: Array) -> Array:
-    """Each pair's score: at a bound, unless the optimum passes through the pair."""
-    xp, signed = namespace(point.over), point.over - point.under
-    inside = xp.minimum(point.rise, point.fall) * scale > abs(signed)
-    return taus - xp.where(inside, point.rise, (signed < 0).astype(signed.dtype))
+    """Each pair's score, exactly at a bound unless the pair is on the fit."""
+    below = (point.over < point.under).astype(point.rise.dtype)
+    return taus - namespace(below).where(is_on_fit(point, scale), point.rise, below)
 
 
 def _step(point: Point, task: _Task) -> Point:

@@ -17,8 +17,6 @@ from jaxqr.core.tolerances import tolerances
 _FEWEST_COLUMNS, _ROWS_PER_COLUMN = 32, 128
 # Above this gap, float32 serves for the normal equations, if it leaves them this share of a pivot.
 _ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-5, 1e-3
-# Where the optimum is not unique, the normal equations become singular. This much keeps them sound.
-_RIDGE_ROUNDINGS = 64
 _CANDIDATES_PER_COEFFICIENT = 20
 # Equally near pairs are told apart by this much fixed noise, and not by rounding.
 _PREFERENCE = 0.01
@@ -66,7 +64,7 @@ def _root(_: tuple, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
     """The Cholesky factor of the slopes' equations, and whether float32 is enough to find it."""
     (X, by_row, explained), xp = given, namespace(given[1])
     inner = xp.gram(X, by_row.astype(X.dtype)).astype(by_row.dtype)
-    ridge = _RIDGE_ROUNDINGS * tolerances(inner.dtype).rounding * inner.diagonal()
+    ridge = interior.RIDGE * tolerances(inner.dtype).rounding * inner.diagonal()
     root = xp.factorise(inner - explained, ridge)
     return root, (root.diagonal() ** 2 > _LEAST_ROUGH_PIVOT * inner.diagonal()).all()
 
