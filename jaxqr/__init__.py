@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "rq": "jaxqr.models.api",
     "cqr": "jaxqr.models.api",
+    "path": "jaxqr.models.api",
     "table": "jaxqr.models.results.comparison",
     "load": "jaxqr.models.storage.reading",
     "quantile": "jaxqr.models.sample_quantile",

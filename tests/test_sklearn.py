@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import linear_model
 from sklearn.metrics import d2_pinball_score
@@ -10,6 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
+from sparse_designs import sparse_truth
 
 import jaxqr
 from jaxqr.sklearn import CompositeQuantileRegressor, QuantileRegressor
@@ -70,3 +72,21 @@ def test_several_levels_are_refused():
 )
 def test_passes_the_checks_that_need_no_solve(estimator, check):
     getattr(estimator_checks, check)(estimator.__name__, estimator())
+
+
+def test_the_lasso_is_scikit_learns_own():
+    X, y = sparse_truth(41, 60)
+    weights = np.arange(41) % 3 * 1.1
+    ours = QuantileRegressor(0.7, penalty="lasso", strength=0.07, standardize=False)
+    theirs = linear_model.QuantileRegressor(quantile=0.7, alpha=0.07)
+    ours.fit(X, y, weights), theirs.fit(X, y, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-8)
+    np.testing.assert_array_equal(ours.support_, ours.coef_ != 0)
+
+
+def test_free_columns_are_named_as_in_the_frame():
+    X, y = sparse_truth(60, 8)
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    estimator = CompositeQuantileRegressor(3, penalty="adaptive", strength="bic", free="h")
+    assert frame.columns[estimator.fit(frame, y).support_].tolist() == list("abeh")
+    assert estimator.strength_ > 0

@@ -1,6 +1,7 @@
 """`jaxqr fit`: fit a formula to a data file."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +10,11 @@ from typer import Argument, Option
 
 from jaxqr.cli import output, ranges
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.options import FOLDS, PENALTIES
 
 Format = StrEnum("Format", ["text", "csv", "json", "latex", "markdown", "html"])
 Errors = StrEnum("Errors", ["nid", "ker", "iid", "sandwich", "boot", "replicate"])
+Penalties = StrEnum("Penalties", PENALTIES)  # type: ignore[misc]
 
 
 def _option(help: str, metavar: str | None = None) -> Any:
@@ -46,9 +49,23 @@ def fit(
     bandwidth: Annotated[
         str | None, _option("0 (exact), auto, or a number. Default: auto with --composite, else 0.")
     ] = None,
+    penalty: Annotated[Penalties | None, _option("Select terms by a penalty.")] = None,
+    strength: Annotated[
+        str | None, _option("The penalty's: a number, cv or bic. Default: cv.")
+    ] = None,
+    free: Annotated[
+        list[str] | None, _option("A term that bears no penalty; repeatable.", "TERM")
+    ] = None,
+    folds: Annotated[int | None, _option(f"Of cross-validation. Default: {FOLDS}.", "K")] = None,
+    unscaled: Annotated[
+        bool, Option("--no-standardize", help="Penalise slopes in their own units.")
+    ] = False,
+    refit: Annotated[
+        bool, Option("--refit", help="Fit the selected terms again, without the penalty.")
+    ] = False,
     se: Annotated[Errors | None, _option("The kind of standard errors.")] = None,
     draws: Annotated[int, Option(help="Draws of the bootstrap.")] = 200,
-    seed: Annotated[int, Option(help="The seed of the bootstrap.")] = 0,
+    seed: Annotated[int, Option(help="The seed of the bootstrap and of the folds.")] = 0,
     alpha: Annotated[float, Option(help="0.05 gives 95% intervals.")] = 0.05,
     format: Annotated[Format, Option(help="What to print.")] = Format.text,
     plot: Annotated[Path | None, _option("Save a .png, .pdf or .svg plot.", "FILE")] = None,
@@ -85,6 +102,7 @@ def fit(
     else:
         levels = arguments.composite_levels(arguments.whole_number(composite, "--composite", 1))
     options: dict[str, Any] = {} if bandwidth is None else {"bandwidth": _bandwidth(bandwidth)}
+    options |= _penalty(penalty, strength, free, folds, unscaled, refit)
     arguments.significance(alpha)
     if plot is not None:
         output.check_plot_path(plot)
@@ -130,9 +148,29 @@ def fit(
         result = rq(formula, frame, levels if len(levels) > 1 else levels[0], **options)
     else:
         result = cqr(formula, frame, levels, **options)
+    if refit:
+        result = result.refit()  # type: ignore[attr-defined]
     print(output.render(result, format, alpha, len(frame)), end="", flush=True)
     if plot is not None:
         output.save_plot(result, plot, alpha)
+
+
+def _penalty(
+    kind: Any, strength: Any, free: list[str] | None, folds: int | None, unscaled: bool, refit: bool
+) -> dict[str, Any]:
+    from jaxqr.models.penalised.options import request_of
+
+    if kind is None:
+        given = {"strength": strength, "free": free, "folds": folds, "refit": refit}
+        for name in (name for name, on in (given | {"no-standardize": unscaled}).items() if on):
+            raise JaxqrError(f"--{name} belongs to a penalty; give one, such as --penalty lasso")
+        return {}
+    with suppress(ValueError):
+        strength = "cv" if strength is None else float(strength)
+    options = {"penalty": kind.value, "strength": strength, "free": free or None}
+    options |= {"standardize": not unscaled, "folds": FOLDS if folds is None else folds}
+    request_of(*options.values())
+    return options
 
 
 def _bandwidth(text: str) -> float | str:

@@ -39,6 +39,7 @@ def render(fit: "Fit", form: str, alpha: float, rows_read: int) -> str:
         "nobs": fit.nobs,
         "rows_dropped": dropped,
         "bandwidth": fit.bandwidth,
+        **_selection(fit),
         "se": fit.se,
         "alpha": alpha,
         "coefficients": table.to_dict("records"),
@@ -47,6 +48,14 @@ def render(fit: "Fit", form: str, alpha: float, rows_read: int) -> str:
         "version": __version__,
     }
     return json.dumps(_finite(report), indent=2, allow_nan=False) + "\n"
+
+
+def _selection(fit: Any) -> dict[str, Any]:
+    if not hasattr(fit, "penalty"):
+        return {}
+    strength = fit.strength if isinstance(fit.strength, float) else fit.strength.tolist()
+    rest = {"strength": strength, "chosen_by": fit.chosen_by, "selected": fit.selected}
+    return {"penalty": fit.penalty, **rest}
 
 
 def _finite(value: Any) -> Any:

@@ -5,6 +5,9 @@ from typing import Literal, get_args
 Scheme = Literal["pairs", "exponential"]
 SCHEMES: tuple[str, ...] = get_args(Scheme)
 Smoothing = Literal["exact", "auto", "given"]
+PenaltyName = Literal["lasso", "adaptive", "scad", "mcp"]
+PENALTIES: tuple[str, ...] = get_args(PenaltyName)
+FOLDS = 5  # of cross-validation, by default
 
 
 def smoothing_of(bandwidth: float | str) -> Smoothing:

@@ -1,23 +1,31 @@
-"""`rq` and `cqr`."""
+"""`rq`, `cqr` and `path`."""
 
 import sys
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.options import FOLDS
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.models import arguments
 from jaxqr.models.inputs.sample import from_arrays, from_formula
 from jaxqr.models.inputs.sampling import Sampling
+from jaxqr.models.penalised.options import Request, request_of
 from jaxqr.models.results.fit import Fit
 from jaxqr.models.results.uncertainty import Settings, choose_method
 from jaxqr.runtime import driver
+from jaxqr.runtime.limits import penalised_width
+
+if TYPE_CHECKING:
+    from jaxqr.models.penalised.path import Path
+
+_DRAWS = 200
 
 
 def rq(
@@ -33,10 +41,15 @@ def rq(
     *,
     strata: Any = None,
     replicate_weights: Any = None,
-    draws: int = 200,
+    draws: int = _DRAWS,
     kernel: str = "logistic",
     adjusted: bool = False,
     intercept: bool = True,
+    penalty: str | None = None,
+    strength: float | str = "cv",
+    free: Any = None,
+    standardize: bool = True,
+    folds: Any = FOLDS,
 ) -> Fit:
     """Quantile regression: minimise Σ w ρ_τ(y − b − x'β), at each level on its own.
 
@@ -60,12 +73,18 @@ def rq(
         adjusted: Use adjusted empirical likelihood, which always has weights but may miss the
             targets of `aux`.
         intercept: With arrays, whether to add an intercept. In a formula, write "- 1" for none.
+        penalty: "lasso", "adaptive", "scad" or "mcp". The fit then has no standard errors.
+        strength: The penalty's λ, or "cv" or "bic" to choose it at each level.
+        free: Terms, or positions of columns, that bear no penalty. Intercepts never do.
+        standardize: Penalise each slope times its column's deviation, and not the slope itself.
+        folds: For `strength="cv"`, a count, drawn by `seed`, or a label for each row.
     """
     return _fit(
         formula, data, arguments.quantile_levels(tau, "tau"),
         Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
         composite=False, several=np.ndim(tau) > 0,
+        request=request_of(penalty, strength, free, standardize, folds),
     )  # fmt: skip
 
 
@@ -82,9 +101,14 @@ def cqr(
     *,
     strata: Any = None,
     replicate_weights: Any = None,
-    draws: int = 200,
+    draws: int = _DRAWS,
     kernel: str = "logistic",
     adjusted: bool = False,
+    penalty: str | None = None,
+    strength: float | str = "cv",
+    free: Any = None,
+    standardize: bool = True,
+    folds: Any = FOLDS,
 ) -> Fit:
     """Composite quantile regression: minimise Σ_k Σ w ρ_τk(y − b_k − x'β), with shared slopes.
 
@@ -98,6 +122,46 @@ def cqr(
         Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
         composite=True, several=True,
+        request=request_of(penalty, strength, free, standardize, folds),
+    )  # fmt: skip
+
+
+def path(
+    formula: Any,
+    data: Any = None,
+    tau: float = 0.5,
+    levels: int | Sequence[float] | np.ndarray | None = None,
+    penalty: str = "lasso",
+    strengths: int | Sequence[float] | np.ndarray | None = None,
+    bandwidth: float | str | None = None,
+    *,
+    weights: Any = None,
+    aux: Any = None,
+    cluster: Any = None,
+    strata: Any = None,
+    replicate_weights: Any = None,
+    free: Any = None,
+    standardize: bool = True,
+    kernel: str = "logistic",
+    adjusted: bool = False,
+    intercept: bool = True,
+) -> "Path":
+    """Penalised fits at many strengths: of the level `tau`, or with `levels` composite ones.
+
+    `strengths` is a list, or a count to spread from where the first slope enters; 50 by default.
+    One level is fitted exactly and several are smoothed, unless `bandwidth` says otherwise. The
+    other arguments are those of `rq` and `cqr`.
+    """
+    composite, taus = levels is not None, arguments.quantile_levels(tau, "tau")
+    if len(taus) > 1 or (composite and taus[0] != 0.5):
+        raise JaxqrError("a path has one tau, or the levels= of a composite fit; give one of them")
+    return _fit(
+        formula, data, arguments.composite_levels(levels) if composite else taus,
+        Sampling(weights, cluster, strata, replicate_weights), aux,
+        ("auto" if composite else 0) if bandwidth is None else bandwidth,
+        Settings(None, _DRAWS, 0), kernel, adjusted, intercept, _callers_variables(),
+        composite=composite, several=composite,
+        request=Request.for_path(penalty, strengths, free, standardize),
     )  # fmt: skip
 
 
@@ -121,26 +185,29 @@ def _fit(
     *,
     composite: bool,
     several: bool,
-) -> Fit:
+    request: Request | None,
+) -> Any:
     smoothing, width = arguments.smoothing(bandwidth)
     get_kernel(kernel)
     if isinstance(aux, list | tuple) and not aux:
         aux = None
     if adjusted and aux is None:
         raise JaxqrError("adjusted=True changes how aux= is met; give aux, or leave it out")
-    if not isinstance(formula, str):
-        sample, frame = from_arrays(formula, data, sampling, aux, bool(intercept))
-    elif intercept:
-        sample, frame = from_formula(formula, data, sampling, aux, scope)
-    else:
-        raise JaxqrError("intercept=False is for arrays; end the formula with '- 1' instead")
+    with penalised_width(request is not None):
+        if not isinstance(formula, str):
+            sample, frame = from_arrays(formula, data, sampling, aux, bool(intercept))
+        elif intercept:
+            sample, frame = from_formula(formula, data, sampling, aux, scope)
+        else:
+            raise JaxqrError("intercept=False is for arrays; end the formula with '- 1' instead")
     if composite and not sample.design.intercept:
         raise JaxqrError(
             "cqr needs intercepts: its levels share their slopes and differ only in them; "
             "remove the '- 1' or '0 +' from the formula"
         )
 
-    if smoothing == "auto" and too_tied_to_smooth(sample.y, sample.X.shape[1]):
+    # A penalised fit's bandwidth follows the few columns that it keeps.
+    if smoothing == "auto" and too_tied_to_smooth(sample.y, 1 if request else sample.X.shape[1]):
         smoothing = "exact"
 
     base_weights = np.ones(len(sample.y)) if sample.rows.weights is None else sample.rows.weights
@@ -166,6 +233,11 @@ def _fit(
         survey=sample.rows.survey,
     )
     settings = choose_method(settings, problem)
+
+    if request is not None:
+        from jaxqr.models.penalised.path import penalise
+
+        return penalise(sample, problem, resolved, settings, request, several)
 
     solution = driver.solve(problem, sample.borrowed)
     estimate, sample.X, sample.borrowed = solution.estimate, solution.problem.X, False

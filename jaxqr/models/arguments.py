@@ -44,7 +44,7 @@ def _check_level_count(count: int) -> None:
 def smoothing(bandwidth: Any) -> tuple[Smoothing, float]:
     if isinstance(bandwidth, str) and bandwidth == "auto":
         return "auto", 0.0
-    if _is_number(bandwidth) and 0 <= bandwidth < np.inf:
+    if is_number(bandwidth) and 0 <= bandwidth < np.inf:
         return smoothing_of(bandwidth), float(bandwidth)
     raise JaxqrError(
         f"bandwidth must be 0 (exact), 'auto' or a positive number in the units of y, "
@@ -53,7 +53,7 @@ def smoothing(bandwidth: Any) -> tuple[Smoothing, float]:
 
 
 def significance(alpha: Any) -> float:
-    if not (_is_number(alpha) and 0 < alpha < 1):
+    if not (is_number(alpha) and 0 < alpha < 1):
         raise JaxqrError(
             f"alpha must lie strictly between 0 and 1, not {alpha!r}; 0.05 gives 95% intervals"
         )
@@ -61,7 +61,7 @@ def significance(alpha: Any) -> float:
 
 
 def whole_number(value: Any, name: str, least: int) -> int:
-    if not (_is_number(value) and isinstance(value, Integral) and least <= int(value) < 2**63):
+    if not (is_number(value) and isinstance(value, Integral) and least <= int(value) < 2**63):
         raise JaxqrError(f"{name} must be a whole number from {least} up, not {value!r}")
     return int(value)
 
@@ -72,5 +72,5 @@ def one_of(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -24,10 +24,10 @@ def _controller() -> ThreadpoolController:
 
 
 @contextmanager
-def one_blas_thread(X: np.ndarray) -> Iterator[None]:
+def one_blas_thread(X: np.ndarray, whatever_the_width: bool = False) -> Iterator[None]:
     """For products and factorisations of the design X."""
     global _callers
-    if X.size < _FEWEST_CELLS or X.shape[1] > _MOST_COLUMNS:
+    if X.size < _FEWEST_CELLS or (X.shape[1] > _MOST_COLUMNS and not whatever_the_width):
         yield
         return
     with _lock:

@@ -1,12 +1,33 @@
 """How large a fit may be. Sizes are checked before the memory is taken."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from jaxqr.errors import JaxqrError
 from jaxqr.machine import memory
 
 MAX_COLUMNS = 2_000
+MAX_PENALISED_COLUMNS = 200_000
 MAX_CELLS = 10**9
 MAX_LEVELS = 1_000
 MAX_JOINT_COEFFICIENTS = 5_000
+
+_penalised = ContextVar("penalised", default=False)
+
+
+@contextmanager
+def penalised_width(penalised: bool = True) -> Iterator[None]:
+    """For reading a penalised fit's design, which may be far wider, and need not have full rank."""
+    token = _penalised.set(penalised)
+    try:
+        yield
+    finally:
+        _penalised.reset(token)
+
+
+def reading_penalised() -> bool:
+    return _penalised.get()
 
 
 def max_cells() -> int:
@@ -23,9 +44,8 @@ def check_size(rows: int, columns: int, what: str, remedy: str) -> None:
 
 
 def check_design_size(rows: int, columns: int, remedy: str = "use fewer rows or columns") -> None:
-    if columns > MAX_COLUMNS:
+    if columns > (most := MAX_PENALISED_COLUMNS if reading_penalised() else MAX_COLUMNS):
         raise JaxqrError(
-            f"the design would have {columns:,} columns, past the limit of {MAX_COLUMNS:,}; "
-            f"{remedy}"
+            f"the design would have {columns:,} columns, past the limit of {most:,}; {remedy}"
         )
     check_size(rows, columns, "the design", remedy)

@@ -1,5 +1,6 @@
 """The checked arrays behind a fit, from a formula and a frame or from X and y."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from jaxqr.models.inputs.rows import (
     total,
 )
 from jaxqr.models.inputs.sampling import Sampling
+from jaxqr.runtime.limits import reading_penalised
 from jaxqr.runtime.triangular import first_dependence
 
 _NO_COLUMNS = pd.DataFrame()
@@ -127,6 +129,16 @@ def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
 
 
 def _checked(sample: Sample) -> Sample:
+    terms = sample.terms
+    if not reading_penalised():
+        require_full_rank(sample)
+    if len(set(terms)) < len(terms):
+        twice = next(term for term, count in Counter(terms).items() if count > 1)
+        raise JaxqrError(f"a column is named {twice!r}, like one that the model makes; rename it")
+    return sample
+
+
+def require_full_rank(sample: Sample) -> None:
     terms, rows = sample.terms, sample.rows
     if not terms:
         raise JaxqrError("the model has neither an intercept nor a regressor; add one")
@@ -135,14 +147,10 @@ def _checked(sample: Sample) -> Sample:
         after = f", after dropping {dropped:,} with missing values or no weight" * bool(dropped)
         raise JaxqrError(
             f"too few rows: {len(sample.y):,} for {len(terms):,} parameters{after}; "
-            f"add rows or drop terms"
+            f"add rows, drop terms or use a penalty"
         )
     if found := first_dependence(sample.X, sample.design.intercept):
         raise _dependent_columns(terms[found[0]], [terms[j] for j in found[1]])
-    if len(set(terms)) < len(terms):
-        twice = next(term for term in terms if terms.count(term) > 1)
-        raise JaxqrError(f"a column is named {twice!r}, like one that the model makes; rename it")
-    return sample
 
 
 def _dependent_columns(column: str, others: list[str]) -> JaxqrError:

@@ -117,7 +117,7 @@ def _columns(fits: list[Fitted], names: Sequence[str] | None) -> list[_Column]:
 def _shown(fits: list[Fitted], terms: str | Sequence[str] | None) -> list[str]:
     known = [(fit.layout.terms, fit.sample.design.groups) for fit in fits]
     if terms is None:
-        every = dict.fromkeys(column for columns, _ in known for column in columns)
+        every = dict.fromkeys(column for fit in fits for column in fit._usual_terms)
         return sorted(every, key=lambda column: column != "Intercept")
     shown: list[str] = []
     for name in listed(terms):
@@ -179,7 +179,9 @@ def _facts(column: _Column) -> dict[str, str]:
         "Strata": "" if survey.strata is None else f"{survey.strata.max() + 1:,}",
         "Weights": "" if rows.weights is None else "yes",
         "Auxiliary information": "" if fit.problem.information is None else "yes",
-        "Method": ("cqr" if composite else "rq") + (", smoothed" if fit.bandwidth else ", exact"),
+        "Method": ("cqr" if composite else "rq")
+        + (", smoothed" if fit.bandwidth else ", exact")
+        + fit._qualifier,
         "Standard errors": fit.se,
         "Pseudo-R2": _pseudo_r_squared(column),
     }

@@ -27,6 +27,11 @@ class AuxTest(NamedTuple):
     df: int
     pvalue: float  # of the ratio after its correction for heavy tails
 
+    def row(self) -> tuple[str, str]:
+        """A label and a value for a summary."""
+        test = f"χ²({self.df}) = {self.statistic:.3g}, p = {self.pvalue:.3g}"
+        return "Test of the information", test if self.df else "nothing to test"
+
 
 def aux_test(solution: Solution) -> AuxTest:
     from scipy.special import chdtrc
@@ -49,11 +54,9 @@ class Diagnostics:
 
     def rows(self) -> list[tuple[str, str]]:
         """Labels and values for a summary."""
-        statistic, df, pvalue = self.test
-        test = f"χ²({df}) = {statistic:.3g}, p = {pvalue:.3g}" if df else "nothing to test"
         times_even = self.largest_weight * self.nobs
         rows = [
-            ("Test of the information", test),
+            self.test.row(),
             ("Effective sample size", f"{self.effective_rows:.1f} of {self.nobs}"),
             ("Largest weight", f"{self.largest_weight:.3g} ({times_even:.1f} × the mean)"),
         ]

@@ -61,6 +61,16 @@ class Fitted(Stored):
         vars(self).update(state, solution=restore(state["problem"], state["estimate"]))
 
     @property
+    def _qualifier(self) -> str:
+        """What reports add to the name of the method."""
+        return ""
+
+    @property
+    def _usual_terms(self) -> list[str]:
+        """Those that reports show unless they are told which."""
+        return self.layout.terms
+
+    @property
     def taus(self) -> np.ndarray:
         """The levels, in increasing order."""
         return np.array(self.problem.taus)

@@ -19,8 +19,8 @@ _FEW_ROWS = 1024
 _AT_ONCE = 192
 
 
-def design_rows(fit: Fitted, data: Any) -> tuple[np.ndarray, pd.Index]:
-    """X and the row labels of `data`, or of the fit's own rows."""
+def design_rows(fit: Any, data: Any) -> tuple[np.ndarray, pd.Index]:
+    """X and the row labels of `data`, or of the own rows of whatever has a `sample`."""
     if data is None:
         return fit.sample.X, fit.sample.labels
     X, labels = fit.sample.design.new_rows(data)

@@ -25,11 +25,15 @@ def summarise(fit: Fitted, alpha: float, terms: str | Sequence[str] | None) -> S
     numbers = np.column_stack(list(statistics(fit.uncertainty, alpha).values()))
     brief = len(fit.taus) > _MOST_LEVELS_IN_FULL and not fit.problem.composite
     tables = [_brief_table(fit, shown)] if brief else _tables(fit, numbers, shown, alpha)
-    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit))]
+    facts = about_the_fit(fit)
     facts += _inference(fit, None if brief else alpha) + _equal_slopes(fit, shown)
     if fit.diagnostics is not None:
         facts += fit.diagnostics.rows()
     return Summary.of(f"{kind}: {fit.sample.design.formula}", facts, tables, notes_on(fit), brief)
+
+
+def about_the_fit(fit: Fitted) -> list[tuple[str, str]]:
+    return [("Rows", _rows(fit)), ("Fit", _solver(fit) + fit._qualifier)]
 
 
 def _rows(fit: Fitted) -> str:

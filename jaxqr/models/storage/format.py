@@ -17,6 +17,8 @@ HOMES = {
     "ArrayDesign": "models.inputs.arrays",
     "Bootstrap": "models.results.resampling",
     "Calibration": "estimation.information",
+    "Choice": "models.penalised.fit",
+    "ChosenDesign": "models.penalised.design",
     "Draws": "estimation.problem",
     "Estimate": "estimation.problem",
     "ExternalRegression": "models.auxiliary.regression",
@@ -29,13 +31,19 @@ HOMES = {
     "Layout": "models.results.layout",
     "MeanMoments": "estimation.moments",
     "Moments": "models.auxiliary.custom",
+    "Path": "models.penalised.path",
+    "PenalisedFit": "models.penalised.fit",
+    "PenalisedModel": "models.penalised.model",
+    "Penalty": "runtime.penalised.penalties",
     "Problem": "estimation.problem",
+    "Refit": "models.penalised.fit",
     "RegressionMoments": "estimation.moments",
     "Rows": "models.inputs.rows",
     "Sample": "models.inputs.sample",
     "Settings": "models.results.uncertainty",
     "StackedMoments": "estimation.moments",
     "Survey": "estimation.survey",
+    "Trace": "runtime.penalised.path",
 }
 _RECORD = "jaxqr record"
 

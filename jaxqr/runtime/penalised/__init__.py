@@ -1,0 +1,1 @@
+"""Penalised fits along a path, on the host. Their shapes change at every step, so none compiles."""

@@ -1,0 +1,95 @@
+"""The two ways to choose a strength: cross-validation, and the extended BIC."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxqr.core.numerics.eager import group_sums
+from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime.penalised.path import Trace, Tracer
+from jaxqr.runtime.penalised.penalties import Penalty
+
+_ROUNDINGS = 16
+_FAR = 5  # times the residuals' scale
+_MOST_COLUMNS_PER_ROW = 0.5  # beyond this a loss near 0 would win, whatever the charge
+
+
+def fitted_values(trace: Trace, X: np.ndarray) -> np.ndarray:
+    """x'β, as strengths by rows."""
+    used = trace.slopes.any(axis=0)
+    return trace.slopes @ X.T if used.mean() > 0.5 else trace.slopes[:, used] @ X[:, used].T
+
+
+def row_losses(
+    trace: Trace, X: np.ndarray, y: np.ndarray, taus: np.ndarray, reach: float = np.inf
+) -> np.ndarray:
+    """The mean check loss over levels, as strengths by rows.
+
+    A y further than `reach` from every fit is drawn in to that distance. That takes one amount off
+    its loss at every strength, and so changes no difference between them.
+    """
+    fitted = fitted_values(trace, X)
+    lowest = (fitted + trace.intercepts.min(axis=1, keepdims=True)).min(axis=0)
+    highest = (fitted + trace.intercepts.max(axis=1, keepdims=True)).max(axis=0)
+    residuals, losses = np.clip(y, lowest - reach, highest + reach) - fitted, np.zeros_like(fitted)
+    for tau, intercepts in zip(taus, trace.intercepts.T, strict=True):
+        gaps = residuals - intercepts[:, None]
+        losses += np.maximum(tau * gaps, (tau - 1) * gaps)
+    return losses / len(taus)
+
+
+def bic(problem: Problem, trace: Trace, scale: float) -> np.ndarray:
+    """2n log(loss) + slopes × (log n + 2 log p), after Chen and Chen (2008).
+
+    Outliers are drawn in first. One of them could otherwise swell the loss until no gain in fit
+    showed in its logarithm.
+    """
+    shares, p = problem.weights / problem.weights.sum(), problem.X.shape[1]
+    loss = row_losses(trace, problem.X, problem.y, problem.taus, _FAR * scale) @ shares
+    loss = np.maximum(loss, tolerances(loss.dtype).negligible * scale)
+    rows, slopes = effective_size(shares), np.count_nonzero(trace.slopes, axis=1)
+    criterion = 2 * rows * np.log(loss) + slopes * (np.log(rows) + 2 * np.log(p))
+    return np.where(slopes > max(_MOST_COLUMNS_PER_ROW * rows, slopes.min()), np.inf, criterion)
+
+
+def first_least(criterion: np.ndarray) -> int:
+    """The greatest strength at which a criterion is least, up to rounding."""
+    least = criterion.min()
+    return int(np.argmax(criterion <= least + _ROUNDINGS * np.spacing(abs(least))))
+
+
+def random_folds(problem: Problem, count: int, seed: int) -> np.ndarray:
+    """Each row's fold. The rows of a cluster share one, and each stratum is dealt out evenly."""
+    units = np.arange(len(problem.y)) if problem.clusters is None else problem.clusters
+    places = np.random.default_rng(seed).permutation(units.max() + 1)
+    if problem.design.strata is not None:
+        strata = np.zeros(len(places), int)
+        strata[units] = problem.design.strata
+        places = np.lexsort((places, strata)).argsort()
+    return places[units] % count
+
+
+def held_out_losses(
+    problem: Problem, penalty: Penalty, strengths: np.ndarray, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """By strength, the loss on rows that a fit did not see, and the standard error of its excess
+    over the least such loss.
+
+    Each fold gives its rows zero weight, and the deviations, the adaptive weights and the scale are
+    all taken again, so that nothing leaks from them. Only the bandwidth stays.
+    """
+    losses = np.empty((len(strengths), len(folds)))
+    for fold in np.unique(folds):
+        out, kept = folds == fold, folds != fold
+        rest = replace(problem, X=problem.X[kept], y=problem.y[kept], weights=problem.weights[kept])
+        trace = Tracer(rest, penalty).trace(strengths)
+        losses[:, out] = row_losses(trace, problem.X[out], problem.y[out], problem.taus)
+    shares = problem.weights / problem.weights.sum()
+    means = losses @ shares
+    excess = losses - losses[means.argmin()]
+    parts = ((excess - (excess @ shares)[:, None]) * shares).T
+    if problem.clusters is not None:
+        parts = group_sums(parts, problem.clusters, problem.clusters.max() + 1)
+    return means, np.sqrt(np.square(parts).sum(axis=0))

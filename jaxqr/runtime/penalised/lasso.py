@@ -1,0 +1,85 @@
+"""A weighted lasso on one data set, at any strengths, each solved from an answer nearby."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.data import Data
+from jaxqr.core.solvers.penalised.scaling import costs_of
+from jaxqr.core.solvers.penalised.smoothed import Task, gradient_error
+from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.penalised import screening
+from jaxqr.runtime.penalised.screening import Solved
+
+_TOLERANCE = 1e-6  # of a smoothed fit, in the gradient's standard errors
+# Screening needs near neighbours, so a fall in strength beyond this ratio is taken in stages.
+_LONGEST_FALL, _MOST_STAGES = 0.65, 12
+
+
+class Stop(NamedTuple):
+    """A point on a path."""
+
+    strength: float
+    solved: Solved
+
+
+def scalable(factors: np.ndarray) -> np.ndarray:
+    """At any strength, an infinite factor holds its slope at 0, and a factor of 0 frees it."""
+    return (factors > 0) & (factors < np.inf)
+
+
+class Lasso:
+    """`data` and `bandwidth` are in standard units. A slope's penalty is strength × its factor."""
+
+    def __init__(
+        self, data: Data, intercept: bool, factors: np.ndarray, bandwidth: float, kernel: str
+    ) -> None:
+        self.data, self.intercept, self.factors = data, intercept, factors
+        self.bandwidth, self.kernel = np.float64(bandwidth), kernel
+        self.levels, self._error = len(data.taus), gradient_error(data)
+
+    @property
+    def noise(self) -> float:
+        """The standard error of the mean loss's gradient in a slope."""
+        return float(self._error / self.levels)
+
+    def penalties(self, strength: float) -> np.ndarray:
+        return np.where(scalable(self.factors), strength * self.factors, self.factors)
+
+    def solve(self, penalties: np.ndarray, start: Solved) -> Solved:
+        costs = costs_of(penalties, self.levels, self.intercept)
+        if not self.bandwidth:
+            return screening.solve_exact(self.data, costs, start)
+        task = Task(self.data, costs, self.bandwidth, _TOLERANCE * self._error)
+        return screening.solve_smoothed(task, self.kernel, start)
+
+    @cached_property
+    def top(self) -> Stop:
+        """The fit of the free columns alone, and the strength from which it is the answer."""
+        solved = self.solve(self.penalties(np.inf), screening.cold_start(self.data, self.intercept))
+        penalised = self.factors > 0
+        ratios = solved.gradients[self.levels :][penalised] / self.factors[penalised]
+        return Stop(float(ratios.max(initial=0)) / self.levels, solved)
+
+    def descend(self, strength: float, start: Stop) -> Stop:
+        """The answer at `strength`, from that at a greater one."""
+        if strength >= start.strength:
+            return start
+        for _ in range(_MOST_STAGES):
+            if (stage := _LONGEST_FALL * start.strength) <= strength:
+                break
+            start = Stop(stage, self.solve(self.penalties(stage), start.solved))
+        return Stop(strength, self.solve(self.penalties(strength), start.solved))
+
+    def slopes(self, solved: Solved) -> np.ndarray:
+        return solved.coefficients[self.levels :]
+
+
+@contextmanager
+def quietly(X: np.ndarray) -> Iterator[None]:
+    """The solvers let infinities flow, and their many small products lose by BLAS's threads."""
+    with np.errstate(all="ignore"), one_blas_thread(X, whatever_the_width=True):
+        yield

@@ -1,0 +1,189 @@
+"""A penalised problem's answers along a sequence of strengths."""
+
+from dataclasses import replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.data import Data
+from jaxqr.core.pilot import bandwidth_rule
+from jaxqr.core.solvers.penalised.scaling import robust_scale, scaling_of
+from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size
+from jaxqr.estimation.estimator import exact_intercepts
+from jaxqr.estimation.options import smoothing_of
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime.limits import MAX_COLUMNS
+from jaxqr.runtime.penalised.lasso import Lasso, scalable
+from jaxqr.runtime.penalised.penalties import Penalty
+from jaxqr.runtime.penalised.screening import Solved
+from jaxqr.runtime.triangular import first_dependence
+
+_ROWS_PER_COLUMN = 2  # with fewer, an unpenalised fit is too noisy to go by
+_PILOT_ROWS = 4096
+# A pilot lets in by chance this share of the idle columns, or of the rows if those are fewer.
+_IDLE_SHARE = 0.05
+_MOST_REWEIGHTINGS, _SETTLED_SHARES = 5, 1e-3
+# A default path ends at the lesser of these shares of its first strength and the gradient's noise.
+_TALL_ENDS, _WIDE_ENDS = (0.01, 0.1), (0.05, 0.5)
+_TIED = tolerances(np.dtype(float)).negligible
+_TRANSPOSED_ROWS = 256
+
+
+class Trace(NamedTuple):
+    """In the user's units, with a row for each strength."""
+
+    strengths: np.ndarray  # (S,) decreasing
+    intercepts: np.ndarray  # (S, K)
+    slopes: np.ndarray  # (S, p)
+    l1: np.ndarray  # (S, p) the weight on each |β_j| under which the fit is optimal
+    bandwidth: float
+
+    def at(self, place: int) -> "Trace":
+        strengths, intercepts, slopes, l1 = (part[place : place + 1] for part in self[:4])
+        return Trace(strengths, intercepts, slopes, l1, self.bandwidth)
+
+
+class Pilot(NamedTuple):
+    scale: float  # of the residuals, in the units of y
+    columns: int  # how many it uses
+    tied: bool  # whether half of the weight lies on it
+
+
+class Tracer:
+    """A problem of one level, or a composite one. Its auxiliary information is in its weights."""
+
+    def __init__(self, problem: Problem, penalty: Penalty) -> None:
+        self.problem, self.penalty = problem, penalty
+        weights = problem.weights / problem.weights.sum()
+        self.given = Data(problem.X, problem.y, problem.taus, weights)
+        data = self.given._replace(X=_by_columns(problem.X))
+        self.scaling = scaling_of(data, problem.intercept)
+        self.data, self.rows = self.scaling.apply(data), float(effective_size(weights))
+        self.wide = self.rows < _ROWS_PER_COLUMN * (problem.X.shape[1] + 1)
+
+    def _factors(self, standardize: bool) -> np.ndarray:
+        """The lasso's s_j in standard units: 0 for a free column, infinite for an empty one."""
+        units, factors = self.scaling.units, 1 / self.scaling.units
+        if standardize and self.problem.intercept:
+            factors = np.ones(len(units))
+        elif standardize:
+            # A constant column has no deviation, and goes free as an intercept would.
+            factors = np.nan_to_num(scaling_of(self.data, intercept=True).units, posinf=0)
+        return np.where(np.isinf(units), np.inf, np.where(self.penalty.free, 0, factors))
+
+    def _light_fit(self, lasso: Lasso) -> Solved:
+        rows, p = effective_size(lasso.data.weights), len(lasso.factors)
+        chance = min(_IDLE_SHARE, _IDLE_SHARE * rows / p)
+        return lasso.descend(-NormalDist().inv_cdf(chance / 2) * lasso.noise, lasso.top).solved
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        """From a light lasso at the median, which exists however many the columns are."""
+        data = self.data.subsample(_PILOT_ROWS)._replace(taus=np.full(1, 0.5))
+        data = data._replace(X=_by_columns(data.X))
+        solved = self._light_fit(Lasso(data, self.problem.intercept, self._factors(True), 0, ""))
+        residuals = data.y - data.X @ solved.coefficients[1:] - solved.coefficients[0]
+        residuals[abs(residuals) < _TIED] = 0
+        scale = float(robust_scale(residuals, data.weights) * self.scaling.scale)
+        columns = int(np.count_nonzero(solved.coefficients[1:]))
+        # An exact fit passes through the rows of its basis, ties or none.
+        rest = np.ones(len(residuals), bool)
+        rest[solved.pairs] = False
+        on_fit = data.weights[rest] @ (residuals[rest] == 0)
+        return Pilot(scale, columns, bool(on_fit >= data.weights[rest].sum() / 2))
+
+    @cached_property
+    def bandwidth(self) -> float:
+        if self.problem.smoothing != "auto":
+            return float(self.problem.bandwidth) * (self.problem.smoothing == "given")
+        used = self.data._replace(X=self.data.X[:, : self.pilot.columns])
+        return 0.0 if self.pilot.tied else float(bandwidth_rule(self.pilot.scale, used))
+
+    @property
+    def settled(self) -> Problem:
+        """The problem with its bandwidth chosen."""
+        width = self.bandwidth
+        return replace(self.problem, bandwidth=width, smoothing=smoothing_of(width))
+
+    @cached_property
+    def lasso(self) -> Lasso:
+        def with_factors(factors: np.ndarray) -> Lasso:
+            width = self.bandwidth / self.scaling.scale
+            return Lasso(self.data, self.problem.intercept, factors, width, self.problem.kernel)
+
+        factors = self._factors(self.penalty.standardize)
+        if self.penalty.kind != "adaptive":
+            return with_factors(factors)
+        first = with_factors(self._factors(True))
+        solved = first.descend(0, first.top).solved if self._identified else self._light_fit(first)
+        sizes = factors * abs(first.slopes(solved)) * self.scaling.scale
+        return with_factors(np.where(scalable(factors), factors / sizes**2, factors))
+
+    @property
+    def _identified(self) -> bool:
+        """Whether an unpenalised fit is worth going by."""
+        varied = np.isfinite(self.scaling.units)
+        if self.wide or not 0 < varied.sum() <= MAX_COLUMNS:
+            return False
+        return not first_dependence(self.data.X[:, varied], self.problem.intercept)
+
+    def default_strengths(self, count: int) -> np.ndarray:
+        """From where the first slope enters to where noise alone would let most of them in."""
+        lasso, ends = self.lasso, _WIDE_ENDS if self.wide else _TALL_ENDS
+        plain = self._factors(self.penalty.standardize)
+        plain = plain[scalable(plain)]
+        noise = lasso.noise / (plain.max() if len(plain) else 1)
+        if self.penalty.kind == "adaptive":
+            # The weight of a slope that is one standard error from 0.
+            noise *= self.pilot.scale**2 / self.rows
+        first = lasso.top.strength or noise
+        return np.geomspace(first, min(ends[0] * first, ends[1] * noise), count)
+
+    def trace(self, strengths: np.ndarray) -> Trace:
+        """`strengths` decrease."""
+        lasso, stop, found, weights = self.lasso, self.lasso.top, [], []
+        reweighted: list[Solved] = []
+        for strength in strengths:
+            stop = lasso.descend(strength, stop)
+            solved, penalties = stop.solved, lasso.penalties(strength)
+            if self.penalty.concave and strength > 0:
+                solved, penalties = self._reweight(strength, solved, reweighted)
+            found.append(solved.coefficients)
+            weights.append(penalties)
+        intercepts, slopes = self.scaling.to_user(np.array(found))
+        for place, shared in enumerate(slopes):
+            intercepts[place] = exact_intercepts(
+                self.settled, self.given, intercepts[place], shared[None]
+            )
+        l1 = np.array(weights) * self.scaling.units
+        return Trace(strengths, intercepts, slopes + 0.0, l1, self.bandwidth)
+
+    def _reweight(
+        self, strength: float, solved: Solved, starts: list[Solved]
+    ) -> tuple[Solved, np.ndarray]:
+        """`starts` holds each turn's answer at the last strength, and is brought up to date."""
+        lasso = self.lasso
+        plain, used = lasso.penalties(strength), np.ones(len(lasso.factors))
+        unit = strength * self.pilot.scale / self.scaling.scale
+        for turn in range(_MOST_REWEIGHTINGS):
+            slopes = abs(lasso.slopes(solved))
+            shares = self.penalty.shares(np.where(slopes > 0, lasso.factors * slopes / unit, 0))
+            if abs(shares - used).max() < _SETTLED_SHARES:
+                break
+            used = shares
+            solved = lasso.solve(plain * used, starts[turn] if turn < len(starts) else solved)
+            starts[turn : turn + 1] = [solved]
+        return solved, plain * used
+
+
+def _by_columns(X: np.ndarray) -> np.ndarray:
+    """X with each column in one piece, which makes a choice of columns cheap to copy."""
+    if X.flags.f_contiguous:
+        return X
+    result = np.empty(X.shape, order="F")
+    for first in range(0, len(X), _TRANSPOSED_ROWS):
+        result[first : first + _TRANSPOSED_ROWS] = X[first : first + _TRANSPOSED_ROWS]
+    return result

@@ -1,0 +1,167 @@
+"""Solving one penalised problem from its neighbour's answer, on few of the columns and rows.
+
+A column whose gradient is well inside its cost will probably stay at 0 (Tibshirani et al. 2012),
+and a row far from an exact fit will stay on its side. The solvers get the rest. Their answer is
+then checked against everything, and whatever breaks its condition joins them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.data import Data
+from jaxqr.core.solvers.penalised import exact, smoothed
+from jaxqr.core.status import Status
+from jaxqr.core.tolerances import tolerances
+from jaxqr.errors import JaxqrError
+from jaxqr.runtime.limits import check_size
+
+# A column is kept if its gradient reaches this share of its cost.
+_EXACT_SHARE, _SMOOTHED_SHARE = 0.75, 0.85
+_SPARE_COLUMNS = 30  # as many new columns may join at once as are in use, and these
+_SPARE_PAIRS, _PAIRS_MARGIN, _MORE_PAIRS = 400, 1.3, 3
+_FEW_WRONG_PAIRS = 0.1  # of those in play; beyond it the fit has strayed, and starts again
+_TIED = tolerances(np.dtype(float)).half_digits
+_NONE = np.zeros(0, int)
+
+
+class Solved(NamedTuple):
+    """An optimum in standard units, with what the next solve needs to start from it."""
+
+    coefficients: np.ndarray  # (K + p,)
+    gradients: np.ndarray  # (K + p,) the size of the loss's gradient
+    loose: np.ndarray = _NONE  # of an exact fit: the coefficients that its basis does not hold at 0
+    pairs: np.ndarray = _NONE  # and as many pairs k n + i, through which it passes
+    pairs_needed: int = 0
+    steps: int = 0
+
+
+def cold_start(data: Data, intercept: bool) -> Solved:
+    """No slopes, and each level through the row at its quantile."""
+    (n, p), levels = data.X.shape, len(data.taus)
+    coefficients = np.zeros(levels + p)
+    if not intercept:
+        return Solved(coefficients, coefficients)
+    order = data.y.argsort()
+    rows = order[data.weights[order].cumsum()[:-1].searchsorted(data.taus)]
+    coefficients[:levels] = data.y[rows]
+    return Solved(coefficients, 0 * coefficients, np.arange(levels), np.arange(levels) * n + rows)
+
+
+def _joining(gradients: np.ndarray, bars: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The strongest of the other columns whose gradient passes its bar."""
+    others = np.flatnonzero((gradients > bars) & ~kept)
+    return others[np.argsort(bars[others] / gradients[others])[: kept.sum() + _SPARE_COLUMNS]]
+
+
+def _first_columns(start: Solved, costs: np.ndarray, levels: int, share: float) -> np.ndarray:
+    kept = (start.coefficients != 0) | (costs == 0)
+    kept[:levels] = kept[start.loose] = True
+    kept[_joining(start.gradients, share * costs, kept)] = True
+    return kept
+
+
+def _on_columns(data: Data, kept: np.ndarray) -> Data:
+    slopes = kept[len(data.taus) :]
+    return data if slopes.all() else data._replace(X=data.X.T[slopes].T)
+
+
+def _failure() -> JaxqrError:
+    return JaxqrError(f"the penalised fit failed: {Status.OUT_OF_STEPS.remedy}")
+
+
+def _score_sums(data: Data, scores: np.ndarray) -> np.ndarray:
+    return np.concatenate([scores.sum(axis=1), scores.sum(axis=0) @ data.X])
+
+
+def solve_smoothed(task: smoothed.Task, kernel: str, start: Solved) -> Solved:
+    data, costs, steps = task.data, task.costs, 0
+    kept = _first_columns(start, costs, len(data.taus), _SMOOTHED_SHARE)
+    coefficients = start.coefficients.copy()
+    while True:
+        part = task._replace(data=_on_columns(data, kept), costs=costs[kept])
+        search = smoothed.minimise(part, kernel, coefficients[kept])
+        if not search.certified:
+            search = smoothed.minimise_from_afar(part, kernel, coefficients[kept])
+        if not search.certified:
+            raise _failure()
+        coefficients[kept], steps = search.point.coefficients, steps + int(search.steps)
+        if kept.all():
+            return Solved(coefficients, abs(search.point.gradient), steps=steps)
+        gradients = abs(_score_sums(data, (search.point.cdf - data.taus[:, None]) * data.weights))
+        if (gradients <= costs + task.tolerance)[~kept].all():
+            return Solved(coefficients, gradients, steps=steps)
+        kept[_joining(gradients, _SMOOTHED_SHARE * costs, kept)] = True
+
+
+def solve_exact(data: Data, costs: np.ndarray, start: Solved) -> Solved:
+    levels, steps = len(data.taus), 0
+    kept = _first_columns(start, costs, levels, _EXACT_SHARE)
+    part = _on_columns(data, kept)
+    first = _residuals(part, start.coefficients[kept])
+    distances, here = abs(first), start
+    sides = np.where(first > 0, data.taus[:, None], data.taus[:, None] - 1) * data.weights
+    count = int(_PAIRS_MARGIN * start.pairs_needed) + 2 * int(kept.sum()) + _SPARE_PAIRS
+    in_play = _nearest(distances, count, start)
+    while True:
+        found, scores = _solve_part(part, costs, kept, in_play, sides, here)
+        if found is not None:
+            residuals, steps = _residuals(part, found.coefficients[kept]), steps + found.steps
+            crossed = residuals * first < 0
+            wrong = crossed & ~in_play
+        if found is None or wrong.sum() > _FEW_WRONG_PAIRS * in_play.sum():
+            if in_play.all():
+                raise _failure()
+            in_play |= _nearest(distances, _MORE_PAIRS * int(in_play.sum()), start)
+            continue
+        gradients, here = abs(_score_sums(data, scores)), found
+        if not wrong.any() and (gradients <= costs)[~kept].all():
+            needed = int((distances <= distances.max(where=crossed, initial=0)).sum())
+            return found._replace(gradients=gradients, pairs_needed=needed, steps=steps)
+        if wrong.any():
+            in_play |= wrong | _nearest(abs(residuals), count // 2, found)
+        kept[_joining(gradients, _EXACT_SHARE * costs, kept)] = True
+        part = _on_columns(data, kept)
+
+
+def _residuals(data: Data, coefficients: np.ndarray) -> np.ndarray:
+    levels = len(data.taus)
+    return (data.y - data.X @ coefficients[levels:]) - coefficients[:levels, None]
+
+
+def _nearest(distances: np.ndarray, count: int, vertex: Solved) -> np.ndarray:
+    """A mask of the `count` nearest pairs, of all that are tied with the fit, and of its basis."""
+    if 3 * count > 2 * distances.size:
+        return np.ones(distances.shape, bool)
+    near = distances <= max(np.partition(distances.ravel(), count)[count], _TIED)
+    near.flat[vertex.pairs] = True
+    return near
+
+
+def _solve_part(
+    part: Data,
+    costs: np.ndarray,
+    kept: np.ndarray,
+    in_play: np.ndarray,
+    sides: np.ndarray,
+    start: Solved,
+) -> tuple[Solved | None, np.ndarray]:
+    """The optimum if the other pairs kept their sides, if there is one, and all pairs' scores."""
+    columns, pairs = np.flatnonzero(kept), np.flatnonzero(in_play)
+    scores, d = np.where(in_play, 0, sides), len(columns)
+    check_size(len(pairs), 2 * d, "the exact penalised fit", "smooth it, with bandwidth='auto'")
+    level, row = np.divmod(pairs, len(part.y))
+    program = exact.program_of(part, costs[kept], level, row, _score_sums(part, scores))
+    basic = np.arange(d + len(pairs)) < d
+    basic[columns.searchsorted(start.loose)] = False
+    basic[d + pairs.searchsorted(start.pairs)] = True
+    vertex = exact.solve_program(program, np.flatnonzero(basic), np.flatnonzero(~basic))
+    if not vertex.certified:
+        return None, scores
+    coefficients = np.zeros(len(costs))
+    coefficients[kept], scores.flat[pairs] = vertex.coefficients, vertex.scores[d:]
+    loose, through = vertex.others[vertex.others < d], vertex.basis[vertex.basis >= d] - d
+    found = Solved(
+        coefficients, start.gradients, columns[loose], pairs[through], 0, int(vertex.steps)
+    )
+    return found, scores
