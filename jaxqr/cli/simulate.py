@@ -14,14 +14,14 @@ from jaxqr.machine import cores
 def simulate(
     config: Annotated[
         str,
-        Argument(help="A TOML file, or a shipped study: paper, paper_as_published, efficiency."),
+        Argument(help="A TOML file, or a shipped study: paper, efficiency, zou_yuan, ..."),
     ],
     out: Annotated[
         Path | None,
         Option(help="The folder to save in and resume from. Default: one under results/."),
     ] = None,
-    replicates: Annotated[int | None, Option(help="Replicates a cell.")] = None,
-    bootstrap: Annotated[int | None, Option(help="Bootstrap draws a replicate.")] = None,
+    replicates: Annotated[int | None, Option(help="Replicates per cell.")] = None,
+    bootstrap: Annotated[int | None, Option(help="Bootstrap draws per replicate.")] = None,
     seed: Annotated[int | None, Option(help="The seed of all random numbers.")] = None,
     chunk: Annotated[
         int | None, Option(min=1, help="Replicates between saves. It does not change the results.")

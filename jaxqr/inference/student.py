@@ -20,6 +20,17 @@ def critical_value(df: Array, alpha: float) -> Array:
     return xp.exp(xp.polyval(xp.asarray(_logarithm(alpha), df.dtype), 2 / df - 1))
 
 
+def two_sided(statistic: Array, df: Array) -> Array:
+    """P(|T| > |statistic|)."""
+    if namespace(statistic, df) is eager:
+        from scipy.special import stdtr
+
+        return 2 * stdtr(df, -abs(statistic))
+    from jax.scipy.special import betainc
+
+    return betainc(df / 2, 0.5, df / (df + statistic**2))
+
+
 @cache
 def _logarithm(alpha: float) -> np.ndarray:
     """JAX has no such quantile. Its logarithm is smooth in 1 / df, so a polynomial serves."""

@@ -2,20 +2,35 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from jaxqr import tomlfile
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.options import Scheme, Smoothing, even_levels, smoothing_of
+from jaxqr.estimation.options import (
+    FOLDS,
+    PenaltyName,
+    Scheme,
+    Smoothing,
+    even_levels,
+    smoothing_of,
+)
 from jaxqr.study import limits
 from jaxqr.study.laws import Law
 from jaxqr.tomlfile import Table
 
 Item = TypeVar("Item")
 Interval = Literal["percentile", "basic", "normal", "sandwich"]
+Statistic = Literal["model_error", "right_selections", "wrong_selections", "true_model"]
 
 
 def _distinct(items: list[Any]) -> list[Any]:
@@ -41,8 +56,10 @@ class Population(Table):
     """y = intercept + x'slopes + error, with x normal and centred."""
 
     intercept: float = 0.0
-    slopes: list[float] = Field(min_length=1, max_length=limits.SLOPES)
+    p: int | None = Field(None, ge=1, le=limits.COLUMNS)
+    slopes: list[float] = Field(min_length=1, max_length=limits.COLUMNS)
     correlation: float | None = Field(None, gt=-1, lt=1)
+    autocorrelation: float | None = Field(None, gt=-1, lt=1)
     covariance: list[list[float]] | None = None
     errors: list[Law] = Field(min_length=1, max_length=100)
     n: Several[Rows] = Field(min_length=1)
@@ -51,7 +68,18 @@ class Population(Table):
     def x_covariance(self) -> np.ndarray:
         if self.covariance is not None:
             return np.array(self.covariance)
-        return np.where(np.eye(len(self.slopes), dtype=bool), 1.0, self.correlation or 0.0)
+        places = np.arange(len(self.slopes))
+        lags = abs(places[:, None] - places[None, :])
+        if self.autocorrelation is not None:
+            return self.autocorrelation**lags
+        return np.where(lags == 0, 1.0, self.correlation or 0.0)
+
+    @field_validator("slopes")
+    @classmethod
+    def _padded(cls, slopes: list[float], info: ValidationInfo) -> list[float]:
+        if (p := info.data.get("p") or len(slopes)) < len(slopes):
+            raise ValueError(f"there are {len(slopes)}, and 'p' is only {p}")
+        return slopes + [0.0] * (p - len(slopes))
 
     @field_validator("errors")
     @classmethod
@@ -62,16 +90,15 @@ class Population(Table):
     @model_validator(mode="after")
     def _check(self) -> Self:
         p = len(self.slopes)
-        if min(self.n) < p + 2:
-            raise ValueError(
-                f"n = {min(self.n)} is too few rows for {p} slopes; use {p + 2} or more"
-            )
-        if self.covariance is not None:
-            if self.correlation is not None:
-                raise ValueError("give 'correlation' or 'covariance', not both")
-            if [len(row) for row in self.covariance] != [p] * p:
-                raise ValueError(f"'covariance' must be {p} × {p}, one row and column a slope")
-        matrix, key = self.x_covariance, "covariance" if self.covariance else "correlation"
+        keys = "correlation", "autocorrelation", "covariance"
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError(f"give '{given[0]}' or '{given[1]}', not both")
+        if self.covariance is not None and [len(row) for row in self.covariance] != [p] * p:
+            raise ValueError(f"'covariance' must be {p} × {p}, one row and column per slope")
+        if not given:
+            return self
+        matrix, key = self.x_covariance, given[0]
         scale = np.sqrt(np.abs(np.diag(matrix)))
         if not (
             np.array_equal(matrix, matrix.T)
@@ -106,17 +133,43 @@ class Estimator(Table):
     kernel: Literal["logistic", "gaussian", "epanechnikov", "uniform"] = "logistic"
     aided: bool = False
     intervals: Several[Interval] = Field(default_factory=list)
+    # A key that is None stays out of the settings, by which older folders are recognised.
+    tests: bool | None = None
+    oracle: bool | None = None
+    penalty: PenaltyName | None = None
+    strength: Annotated[float, Field(ge=0)] | Literal["cv", "bic"] | None = None
+    folds: int | None = Field(None, ge=2)
+    refit: bool | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        foreign = {"ols": {"K", "tau", "bandwidth", "kernel"}, "rq": {"K"}, "cqr": {"tau"}}
-        for key in sorted(self.model_fields_set & foreign[self.method]):
+        given = self.model_fields_set
+        foreign = {"K", "tau", "bandwidth", "kernel", "penalty"}
+        for key in sorted(given & {"ols": foreign, "rq": {"K"}, "cqr": {"tau"}}[self.method]):
             raise ValueError(f"the method '{self.method}' takes no '{key}'; remove it")
+        for key in sorted(given & {"strength", "folds", "refit"} if not self.penalty else ()):
+            raise ValueError(f"'{key}' belongs to a 'penalty'; give one, such as \"lasso\"")
+        if self.folds and self.strength not in (None, "cv"):
+            raise ValueError("'folds' belongs to strength = \"cv\"; remove it")
+        if self.penalty and self.oracle:
+            raise ValueError("an 'oracle' knows the true columns, and takes no 'penalty'")
+        if self.intervals and (self.penalty or self.oracle):
+            kind = "a 'penalty'" if self.penalty else "an 'oracle'"
+            raise ValueError(f"{kind} sets slopes to 0, which have no 'intervals'; remove them")
+        if self.tests and not self.intervals:
+            raise ValueError("'tests' use the errors behind the first of 'intervals'; give one")
         return self
 
     @property
     def label(self) -> str:
-        return self.name or self.method + "el" * self.aided
+        parts = [self.penalty, "refit" * bool(self.refit), "oracle" * bool(self.oracle)]
+        return self.name or "_".join([self.method + "el" * self.aided, *filter(None, parts)])
+
+    def unpenalised(self, design: Population) -> int:
+        """How many of the design's slopes it fits without a penalty."""
+        if self.penalty and self.strength != 0:
+            return 0
+        return int(np.count_nonzero(design.slopes)) if self.oracle else len(design.slopes)
 
     @property
     def taus(self) -> np.ndarray:
@@ -148,6 +201,7 @@ class Config(Table):
     replicates: int = Field(ge=1, le=limits.REPLICATES)
     confidence: Share = 0.95
     baseline: str | None = None
+    statistics: Several[Statistic] | None = None
     design: Population
     outside: Outside | None = None
     bootstrap: Resampling = Resampling()
@@ -156,6 +210,32 @@ class Config(Table):
     @property
     def singles(self) -> list[Estimator]:
         return [single for estimator in self.estimators for single in estimator.singles()]
+
+    @property
+    def selects(self) -> bool:
+        return any(each.penalty or each.oracle for each in self.estimators)
+
+    @property
+    def reported(self) -> list[str]:
+        """The statistics of every estimator."""
+        if self.statistics is not None:
+            return list(self.statistics)
+        return list(get_args(Statistic)) if self.selects else []
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        n, design = min(self.design.n), self.design
+        p = max(each.unpenalised(design) for each in self.estimators)
+        if n < p + 2:
+            raise ValueError(f"n = {n} is too few rows for {p} slopes; use {p + 2} or more")
+        fitted = len(design.slopes) if self.outside else p
+        limits.check("the number of slopes without a penalty", fitted, limits.SLOPES)
+        for each in self.estimators:
+            if each.oracle and not any(design.slopes):
+                raise ValueError("an 'oracle' has nothing to fit, since all 'slopes' are 0")
+            if each.penalty and each.strength in (None, "cv") and n < (each.folds or FOLDS):
+                raise ValueError(f"n = {n} is too few rows for {each.folds or FOLDS} 'folds'")
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -171,9 +251,11 @@ class Config(Table):
         rows, outside_sizes = n, 1
         if self.outside is not None:
             N, includes = self.outside.N, self.outside.includes_sample
-            least = n if includes else p + 2
+            least = max(n * includes, p + 2)
             if min(N) < least:
-                reason = "hold the largest sample" if includes else f"estimate {p} slopes"
+                reason = (
+                    "hold the largest sample" if least == n * includes else f"estimate {p} slopes"
+                )
                 raise ValueError(f"'outside.N' must be {least} or more to {reason}")
             rows, outside_sizes = max(N) + (0 if includes else n), len(N)
         elif any(estimator.aided for estimator in self.estimators):
@@ -185,7 +267,8 @@ class Config(Table):
         limits.check("draws × (slopes + K)", self.bootstrap.draws * (p + levels), limits.DRAWN)
         cells = len(self.design.errors) * len(self.design.n) * outside_sizes
         intervals = sum(len(single.intervals) for single in self.singles)
-        limits.check_results(cells, self.replicates, len(names), intervals, p)
+        extras = sum(2 * p * bool(single.tests) + len(self.reported) for single in self.singles)
+        limits.check_results(cells, self.replicates, len(names), intervals, p, extras)
         return self
 
 

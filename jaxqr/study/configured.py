@@ -1,19 +1,22 @@
 """Studies defined in TOML: their cells, and the few programs that compute them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxqr.study import limits, replicate, theory
+from jaxqr.study import limits, replicate, selection, theory
 from jaxqr.study.config import Config, find, read
 from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
+from jaxqr.study.summary import check_names
 
 # Raise this in a release that changes what a replicate computes (its random numbers, the default
 # bandwidth). Older folders then still open, but are not extended with replicates of another kind.
@@ -72,18 +75,24 @@ def plan(config: Config) -> Study:
         if config.baseline
         else None,
     )
+    layout = selection.with_extras(layout, config)
+    check_names(layout)
 
     padded_n = _padded_sizes(design.n, FEW_ROWS)
     padded_N = _padded_sizes(outside_sizes, FEW_OUTSIDE_ROWS)
     groups: dict[replicate.Shape, list[int]] = {}
     for place, cell in enumerate(cells):
         groups.setdefault(replicate.Shape(padded_n[cell.n], padded_N[cell.N]), []).append(place)
+    truth = np.array([by_estimator(law, slopes) for law in range(len(design.errors))])
     programs = [
         Program(
             members,
-            _Replicator(config.model_dump_json(exclude={"seed", "replicates"}), shape, config),
+            _Replicator(
+                config.model_dump_json(exclude={"seed", "replicates"}), shape, config, truth
+            ),
             replicate.Cell(*np.array([cells[place] for place in members], np.int32).T),
-            *replicate.footprint(config, shape),
+            *selection.footprint(config, shape),
+            traced=not any(each.penalty for each in estimators),
         )
         for shape, members in groups.items()
     ]
@@ -100,9 +109,18 @@ class _Replicator:
     identity: str
     shape: replicate.Shape
     config: Config = field(compare=False)
+    truth: np.ndarray = field(compare=False)  # by law, estimator and term
 
-    def __call__(self, *arguments: Any) -> list[Outcome]:
-        return replicate.replicate(self.config, self.shape, *arguments)
+    def __call__(self, cell: replicate.Cell, data_key: Array, key: Array) -> list[Outcome]:
+        if self.config.selects:
+            outcomes = selection.finish(self.config, key, *self._begin(cell, data_key, key))
+        else:
+            outcomes = replicate.replicate(self.config, self.shape, cell, data_key, key)
+        return selection.with_statistics(self.config, outcomes, self.truth, cell.law)
+
+    @cached_property
+    def _begin(self) -> Callable:
+        return jax.jit(partial(selection.begin, self.config, self.shape))
 
 
 def _padded_sizes(sizes: list[int], few: int) -> dict[int, int]:

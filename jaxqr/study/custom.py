@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from math import isfinite, prod
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ from jaxqr.core.status import Status, first_failure
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.study import limits, summary
-from jaxqr.study.aided import AidedRegression, sample_of
 from jaxqr.study.config import Estimator, Resampling
 from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.replicate import apply
 from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
+from jaxqr.study.untraced import UntracedRegression, sample_of
 from jaxqr.study.user_functions import UserFunctions, trace, try_out
 
 
@@ -35,6 +36,8 @@ def simulate(
     grid: Mapping[str, Sequence[Any]] | None = None,
     seed: int = 0,
     baseline: str | None = None,
+    null: Any = 0,
+    alpha: float = 0.05,
     jit: bool = True,
     out: str | Path | None = None,
     chunk: int | None = None,
@@ -47,9 +50,12 @@ def simulate(
     `Outcome`. `truth` holds the values estimated: a list, a dict by term, a dict of those by
     estimator, or a function of the cell's keywords that returns any of them.
 
+    An `Outcome` may hold standard errors, p-values and named statistics. A term's p-value tests
+    the value `null` at the level `alpha`: one number, or one for each term in the form of `truth`.
+
     The functions run in float64, under `jit` and `vmap`; with `jit=False` they run one replicate
-    at a time and may be any Python code, as they do beside an aided `regression`. With `out`, work
-    is saved there and resumed from there.
+    at a time and may be any Python code, as they do beside an aided or penalised `regression`. With
+    `out`, work is saved there and resumed from there.
     """
     limits.check_whole("replicates", replicates, 1)
     limits.check_whole("seed", seed, 0)
@@ -60,20 +66,24 @@ def simulate(
     names = list(map(str, estimators))
     if baseline not in (None, *names):
         raise JaxqrError(f"baseline is {baseline!r}; it must be one of {names}")
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise JaxqrError(f"alpha is {alpha!r}; it must lie inside (0, 1), such as 0.05")
     cells = _cells(grid or {})
     truths = [_truths(truth(**cell) if callable(truth) else truth, names) for cell in cells]
     terms = list(truths[0][0])
     if any(list(each) != terms for in_cell in truths for each in in_cell):
         raise JaxqrError("truth must name the same terms for every cell and estimator")
-    limits.check_results(len(cells), replicates, len(names), len(names), len(terms))
+    nulls = [_null(null(**cell) if callable(null) else null, terms) for cell in cells]
+    sizes = len(cells), replicates, len(names), len(names), len(terms)
+    limits.check_results(*sizes)
 
-    jit = jit and not any(isinstance(each, AidedRegression) for each in given)
-    functions = [UserFunctions(partial(design, **cell), estimators, len(terms)) for cell in cells]
+    jit = jit and not any(isinstance(each, UntracedRegression) for each in given)
+    functions = [UserFunctions(partial(design, **cell), estimators, terms) for cell in cells]
     with jax.enable_x64(True):
-        survey = (trace if jit else try_out)(functions, int(seed))
+        fingerprint, survey, memory = (trace if jit else try_out)(functions, int(seed))
     programs = [
-        Program([place], partial(each.replicate, survey.bounded, jit), None, size, size, jit, batch)
-        for place, (each, size) in enumerate(zip(functions, survey.memory, strict=True))
+        Program([place], partial(each.replicate, survey, jit), None, size, size, jit, batch)
+        for place, (each, size) in enumerate(zip(functions, memory, strict=True))
     ]
     layout = StudyLayout(
         cells=cells,
@@ -83,7 +93,12 @@ def simulate(
         truth=[[list(each.values()) for each in in_cell] for in_cell in truths],
         baseline=baseline,
     )
-    settings = {"seed": int(seed), **layout._asdict(), "code": survey.fingerprint}
+    extras = list(survey.extras.values())
+    if count := sum(len(known) for each in extras for known in each.values()):
+        limits.check_results(*sizes, count)
+        layout = layout._replace(extras=extras, null=nulls, alpha=float(alpha))
+        summary.check_names(layout)
+    settings = {"seed": int(seed), **layout.as_stored(), "code": fingerprint}
     levels = {getattr(estimators[name], "confidence", None) for name in survey.bounded}
     study = Study(settings, layout, programs, levels.pop() if len(levels) == 1 else None)
     return run_study(study, int(replicates), out, chunk, progress)
@@ -100,8 +115,9 @@ def regression(
 ) -> Callable[[Array, Any], Outcome]:
     """The slopes of "ols", "rq" or "cqr" as an estimator for `simulate`, on data `(X, y)`.
 
-    `options` are `K`, `tau`, `bandwidth`, `kernel` and `aided`, as in a TOML study. An aided one
-    takes data `(X, y, aux)`, where `aux` is anything that `rq` takes; others ignore the third part.
+    `options` are `K`, `tau`, `bandwidth`, `kernel`, `aided`, `tests`, `penalty`, `strength`,
+    `folds` and `refit`, as in a TOML study. An aided one takes data `(X, y, aux)`, where `aux` is
+    anything that `rq` takes; others ignore the third part.
     """
     values = {"method": method, "intervals": [interval] if interval else [], **options}
     estimator = tomlfile.validate(values, Estimator, "regression")
@@ -110,8 +126,10 @@ def regression(
         raise JaxqrError("regression takes one K or tau; make an estimator for each")
     if not 0 < confidence < 1:
         raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
-    if estimator.aided:
-        return AidedRegression(estimator, bootstrap, confidence)
+    if estimator.oracle:
+        raise JaxqrError("'oracle' is for TOML studies; write a function that picks the columns")
+    if estimator.aided or estimator.penalty:
+        return UntracedRegression(estimator, bootstrap, confidence)
 
     def fit(key: Array, data: Any) -> Outcome:
         X, y = (
@@ -155,12 +173,21 @@ def _truths(truth: Any, estimators: list[str]) -> list[dict[str, float]]:
     return [_by_term(truth[name] if own else truth) for name in estimators]
 
 
-def _by_term(truth: Any) -> dict[str, float]:
+def _null(null: Any, terms: list[str]) -> list[float]:
+    given = _by_term(null, "null")
+    if isinstance(null, Mapping) and set(given) == set(terms):
+        return [given[term] for term in terms]
+    if isinstance(null, Mapping) or len(given) not in (1, len(terms)):
+        raise JaxqrError(f"null is {null!r:.60}; give one number, or one for each term of truth")
+    return np.broadcast_to(list(given.values()), len(terms)).tolist()
+
+
+def _by_term(truth: Any, name: str = "truth") -> dict[str, float]:
     named = isinstance(truth, Mapping)
     values = np.ravel(list(truth.values()) if named else truth)
     if not (values.size and values.dtype.kind in "iuf" and np.isfinite(values).all()):
-        raise JaxqrError(f"truth is {truth!r:.60}; give one finite number for each estimate")
+        raise JaxqrError(f"{name} is {truth!r:.60}; give one finite number for each estimate")
     terms = list(map(str, truth)) if named else [f"x{i + 1}" for i in range(values.size)]
     if len(terms) != values.size:
-        raise JaxqrError("truth must hold one number for each of its names")
+        raise JaxqrError(f"{name} must hold one number for each of its names")
     return dict(zip(terms, values.astype(float).tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""A study's figure: one line a cell, with MSE on the left and coverage on the right."""
+"""A study's figure: one line for each cell, with MSE, coverage and the tests' rejections."""
 
 from typing import Any
 
@@ -17,16 +17,22 @@ TALLEST = 60.0  # inches for the cells' lines
 
 def draw(results: Replicates, confidence: float | None) -> Figure:
     layout = results.layout
-    errors, coverages = {}, {}
+    errors, coverages, rejections = {}, {}, {}
     for estimator, name in enumerate(layout.estimators):
         fits = [Fits(results, cell, estimator) for cell in range(len(layout.cells))]
         errors[name, estimator] = [fit.mse() for fit in fits]
         for place, kind in layout.intervals_of(estimator):
             coverages[f"{name}, {kind}", estimator] = [fit.coverage(place) for fit in fits]
+        measures = [fit.measures() for fit in fits]
+        for kind in ["size", "power", *(f"{test}_reject" for test in fits[0].named_tests())]:
+            rates = [each.get(kind, Measured()) for each in measures]
+            if not np.isnan(rates)[:, 0].all():
+                rejections[f"{name}, {kind.removesuffix('_reject')}", estimator] = rates
 
     labels = _cell_labels(layout.cells)
     # Margins are counted in inches: a layout engine would draw everything twice.
-    panels, series = 1 + bool(coverages), max(len(errors), len(coverages))
+    panels = 1 + bool(coverages) + bool(rejections)
+    series = max(len(errors), len(coverages), len(rejections))
     left, top = 0.4 + 0.085 * min(60, max(map(len, labels))), 0.25 + 0.22 * -(-series // 2)
     lines = min(TALLEST, max(1.2, len(labels) * max(0.4, 0.11 * series)))
     width, height = left + 4.4 * panels, top + lines + 0.6
@@ -51,6 +57,10 @@ def draw(results: Replicates, confidence: float | None) -> Figure:
         axes[1].axvline(level, color="0.4", linestyle="--", linewidth=1, zorder=1)
         line = f"{'nominal ' * (nominal is not None)}{100 * level:g}%"
         axes[1].set_xlabel(f"{axes[1].get_xlabel()}; dashed: {line}")
+    if rejections:
+        _panel(axes[-1], rejections, "rejections")
+        axes[-1].axvline(layout.alpha, color="0.4", linestyle="--", linewidth=1, zorder=1)
+        axes[-1].set_xlabel(f"{axes[-1].get_xlabel()}; dashed: α = {layout.alpha:g}")
     return figure
 
 

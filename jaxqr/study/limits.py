@@ -9,7 +9,8 @@ REPLICATES = 1_000_000
 DRAWS = 100_000
 CELLS = 1000
 ESTIMATORS = 50
-SLOPES = 200
+SLOPES = 200  # that are fitted without a penalty
+COLUMNS = 2000
 LEVELS = 199
 DESIGN_NUMBERS = 50_000_000  # in one replicate's data
 DRAWN = 10_000_000  # in one replicate's bootstrap estimates
@@ -37,8 +38,10 @@ def check_whole(name: str, value: object, least: int) -> None:
         raise JaxqrError(f"{name} is {value!r}; give a whole number, {least} or more")
 
 
-def check_results(cells: int, replicates: int, estimators: int, intervals: int, terms: int) -> None:
+def check_results(
+    cells: int, replicates: int, estimators: int, intervals: int, terms: int, extras: int = 0
+) -> None:
     check("the number of cells", cells, CELLS)
     check("replicates", replicates, REPLICATES)
-    each = estimators * (terms + 3) + 2 * intervals * terms
+    each = estimators * (terms + 3) + 2 * intervals * terms + extras
     check("cells × replicates × results a replicate", cells * replicates * each, RESULT_NUMBERS)

@@ -5,6 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxqr.errors import JaxqrError
+
+# The fields of an outcome that an estimator may leave out, and that hold numbers with names.
+EXTRAS = ("std_error", "pvalue", "statistics")
+Extras = dict[str, list[str]]  # the names of an estimator's numbers in each of those fields
+
 
 class Outcome(NamedTuple):
     """What one estimator makes of one data set."""
@@ -15,6 +21,9 @@ class Outcome(NamedTuple):
     status: Any = 0  # a `jaxqr.core.Status`; anything but 0 is a failure
     infeasible_resamples: Any = 0
     unsolved_resamples: Any = 0
+    std_error: Any = None  # (terms,)
+    pvalue: Any = None  # (terms,), or a dict of numbers by test
+    statistics: Any = None  # a dict of numbers by name
 
 
 class StudyLayout(NamedTuple):
@@ -28,19 +37,48 @@ class StudyLayout(NamedTuple):
     confidence: float | None = None
     baseline: str | None = None
     precision: list[list[float | None]] | None = None  # in theory, by cell and estimator
+    extras: list[Extras] | None = None  # by estimator
+    null: list[list[float]] | None = None  # what a term's p-value tests, by cell and term
+    alpha: float | None = None  # the level of the tests
+
+    def as_stored(self) -> dict[str, Any]:
+        """Without extras it is format 1's layout, which is part of a Python study's settings."""
+        later = () if self.extras else ("extras", "null", "alpha")
+        return {name: value for name, value in self._asdict().items() if name not in later}
 
     def intervals_of(self, estimator: int) -> list[tuple[int, str]]:
         """Each interval's place among all of the study's, and its name."""
         return list(enumerate(self.intervals[estimator], sum(map(len, self.intervals[:estimator]))))
+
+    def extras_of(self, estimator: int, field: str) -> dict[str, int]:
+        """By name, each number's place among all that the study's estimators have in `field`."""
+        if self.extras is None:
+            return {}
+        first = sum(len(each[field]) for each in self.extras[:estimator])
+        return {name: place for place, name in enumerate(self.extras[estimator][field], first)}
 
     def empty(self, *lead: int) -> Outcome:
         """Arrays for the outcomes of all estimators, in `lead` replicates."""
         each = (*lead, len(self.estimators))
         bounds = (*lead, sum(map(len, self.intervals)), len(self.terms))
         counts = (np.zeros(each, np.int32) for _ in range(3))
+        widths = (sum(len(names[field]) for names in self.extras or []) for field in EXTRAS)
         return Outcome(
-            np.zeros((*each, len(self.terms))), np.zeros(bounds), np.zeros(bounds), *counts
-        )
+            np.zeros((*each, len(self.terms))), np.zeros(bounds), np.zeros(bounds), *counts,
+            *(np.zeros((*lead, width)) for width in widths),
+        )  # fmt: skip
+
+    def check_ranges(self, outcomes: Outcome) -> None:
+        """Of replicates along the first axis. NaN stands for a value that is missing."""
+        for estimator, name in enumerate(self.estimators):
+            for field, most in ("std_error", np.inf), ("pvalue", 1):
+                places = list(self.extras_of(estimator, field).values())
+                values = getattr(outcomes, field)[outcomes.status[:, estimator] == 0][:, places]
+                for value in values[(values < 0) | (values > most)][:1]:
+                    raise JaxqrError(
+                        f"'{name}' returned a {field} of {value:g}, which is outside 0 to "
+                        f"{most:g}; check what it computes"
+                    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -18,9 +18,9 @@ from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate_each
 from jaxqr.estimation.information import Information, regression_information
 from jaxqr.estimation.problem import Draws, Estimate, Problem
-from jaxqr.inference.intervals import bootstrap_interval
+from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
 from jaxqr.inference.sandwich.assembly import sandwich
-from jaxqr.inference.student import critical_value
+from jaxqr.inference.student import critical_value, two_sided
 from jaxqr.study import least_squares
 from jaxqr.study.config import Config, Estimator, Population, Resampling
 from jaxqr.study.outcomes import Outcome
@@ -120,7 +120,7 @@ def apply(
     # Estimators that differ only in being aided share one compiled solver.
     groups: dict[str, list[int]] = {}
     for place, each in enumerate(estimators):
-        solver = each.model_dump_json(exclude={"name", "aided", "intervals"})
+        solver = each.model_dump_json(exclude={"name", "aided", "intervals", "tests"})
         groups.setdefault(solver, []).append(place)
     fits: dict[int, Estimate] = {}
     for places in groups.values():
@@ -172,6 +172,12 @@ def _outcome(
     if not estimator.intervals:
         return outcome
     low, high = map(jnp.stack, zip(*map(interval, estimator.intervals), strict=True))
+    if estimator.tests:
+        covariance, df = _sandwich(problem, fit, ols)
+        if estimator.intervals[0] != "sandwich":
+            covariance = bootstrap_covariance(draws.coefficients[:, -p:])
+        errors = jnp.sqrt(jnp.diag(covariance)[-p:])
+        outcome = outcome._replace(std_error=errors, pvalue=two_sided(slopes / errors, df[-p:]))
     return outcome._replace(low=low, high=high)
 
 

@@ -14,16 +14,19 @@ if TYPE_CHECKING:
 class Results(Replicates):
     """A study's replicates, and the tables and the figure made from them."""
 
-    def table(self) -> "pd.DataFrame":
-        """One row a cell, averaged over terms: MSE, coverage and failures."""
-        return _frame(summary.cell_rows(self))
+    def table(self, by_estimator: bool = False) -> "pd.DataFrame":
+        """One row per cell, or per cell and estimator, averaged over terms.
+
+        It has MSE, coverage and failures, and whatever tests and statistics the estimators give.
+        """
+        return _frame((summary.estimator_rows if by_estimator else summary.cell_rows)(self))
 
     def tidy(self) -> "pd.DataFrame":
-        """One row a cell, estimator, interval and term; `_se` marks Monte Carlo standard errors."""
+        """One row per cell, estimator, interval and term; `_se` marks Monte Carlo errors."""
         return _frame(summary.tidy_rows(self))
 
     def replicates(self) -> "pd.DataFrame":
-        """Every estimate and interval of every replicate."""
+        """Every estimate, interval, p-value and statistic of every replicate."""
         import pandas as pd
 
         return pd.concat(map(pd.DataFrame, summary.replicate_columns(self)), ignore_index=True)
@@ -35,7 +38,7 @@ class Results(Replicates):
         return tables.latex(self._rows(tidy))
 
     def plot(self, confidence: float | None = None) -> "Figure":
-        """MSE and coverage by cell, with two Monte Carlo standard errors on either side.
+        """MSE, coverage and rejections by cell, with two Monte Carlo errors on either side.
 
         A dashed line marks `confidence`: by default the study's own level, or 95% if it has none.
         """
@@ -49,7 +52,7 @@ class Results(Replicates):
         return tables.plain(self._rows(tidy=False))
 
     def _rows(self, tidy: bool) -> list[tables.Row]:
-        return summary.tidy_rows(self) if tidy else summary.cell_rows(self)
+        return summary.tidy_rows(self) if tidy else summary.readers_rows(self)
 
 
 def _frame(rows: list[tables.Row]) -> "pd.DataFrame":

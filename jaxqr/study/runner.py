@@ -22,7 +22,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.runtime import compiled, forks
 from jaxqr.runtime.devices import ShardedMap, batch_size
 from jaxqr.study import cluster, limits
-from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.outcomes import EXTRAS, Outcome, StudyLayout
 from jaxqr.study.results import Results
 from jaxqr.study.store import Chunk, Folder, Progress, digest
 
@@ -139,6 +139,7 @@ def _chunks(study: Study, program: Program, done: np.ndarray, most: int | None) 
         length = size if program.traced else len(indices) + -len(indices) % jax.process_count()
         outcomes = cluster.shared_out(run, np.resize(indices, length))
         outcomes = _checked(Outcome(*(array[: len(indices)] for array in outcomes)))
+        study.layout.check_ranges(outcomes)
         yield Chunk(cells[indices % len(cells)], indices // len(cells), outcomes, made_by)
 
 
@@ -176,7 +177,7 @@ def _loop(one: _OneReplicate, shared: Any, indices: np.ndarray) -> Outcome:
 
 def _stacked(outcomes: list[Outcome]) -> Outcome:
     """The outcomes of a replicate's estimators as one, laid out as they are stored."""
-    estimates, lows, highs, *counts = zip(*outcomes, strict=True)
+    estimates, lows, highs, *counts = zip(*(each[: -len(EXTRAS)] for each in outcomes), strict=True)
     estimate = jnp.stack([jnp.ravel(jnp.asarray(each, float)) for each in estimates])
     low, high = (
         jnp.concat(
@@ -185,7 +186,12 @@ def _stacked(outcomes: list[Outcome]) -> Outcome:
         )
         for side in (lows, highs)
     )
-    return Outcome(estimate, low, high, *(jnp.array(each).astype(jnp.int32) for each in counts))
+    extras = (
+        jnp.concat([estimate[0, :0], *jax.tree.leaves([getattr(each, field) for each in outcomes])])
+        for field in EXTRAS
+    )
+    whole = (jnp.array(each).astype(jnp.int32) for each in counts)
+    return Outcome(estimate, low, high, *whole, *extras)
 
 
 def _checked(outcomes: Outcome) -> Outcome:

@@ -14,13 +14,14 @@ from jaxqr.errors import JaxqrError
 from jaxqr.report.files import UNFINISHED, atomically
 from jaxqr.report.tables import write_csv
 from jaxqr.study import summary, tables
-from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.outcomes import EXTRAS, Outcome, StudyLayout
 from jaxqr.study.results import Results
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "study.json"
 CHUNKS = "chunks"
 REPORTS = ("table.csv", "tidy.csv", "replicates.csv", "table.md", "table.tex", "figure.png")
+BY_ESTIMATOR = "estimators.csv"  # a report of studies with extras alone
 RECORD = "run.json"
 
 
@@ -77,13 +78,14 @@ class Folder:
     def claim(cls, path: Path, settings: dict[str, Any], layout: StudyLayout) -> "Folder":
         """Start a study at `path` or return to it. Nothing else that lies there is touched."""
         if not (path / MANIFEST).exists():
-            for name in (name for name in (CHUNKS, RECORD, *REPORTS) if (path / name).exists()):
+            names = CHUNKS, RECORD, *REPORTS, *[BY_ESTIMATOR] * bool(layout.extras)
+            for name in (name for name in names if (path / name).exists()):
                 raise JaxqrError(
                     f"{path / name} exists without a {MANIFEST} and would be overwritten; "
                     "move it, or choose another folder"
                 )
             with _atomically(path / MANIFEST) as file:
-                manifest = {"format": FORMAT, "settings": settings, "layout": layout._asdict()}
+                manifest = {"format": FORMAT, "settings": settings, "layout": layout.as_stored()}
                 json.dump(manifest, file, indent=1, allow_nan=False)
         folder = cls(path)
         if folder.digest != digest(settings):
@@ -102,6 +104,8 @@ class Folder:
             content = path.read_bytes()
             try:
                 arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+                if not self.layout.extras:  # as in format 1, which has no such arrays
+                    arrays |= dict.fromkeys(EXTRAS, np.zeros((len(arrays["cell"]), 0)))
                 outcomes = Outcome(*(arrays[name] for name in Outcome._fields))
                 made_by, owner = json.loads(str(arrays["made_by"])), str(arrays["study"])
                 chunk = Chunk(arrays["cell"], arrays["replicate"], outcomes, made_by)
@@ -128,9 +132,10 @@ class Folder:
 
     def report(self, results: Results) -> None:
         """Write the tables, the figure and the record, each whole or not at all."""
-        rows = summary.cell_rows(results)
+        rows = summary.readers_rows(results)
         for name, blocks in [
-            ("table.csv", rows),
+            ("table.csv", summary.cell_rows(results) if self.layout.extras else rows),
+            *[(BY_ESTIMATOR, rows)] * bool(self.layout.extras),
             ("tidy.csv", summary.tidy_rows(results)),
             ("replicates.csv", summary.replicate_columns(results)),
         ]:

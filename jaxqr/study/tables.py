@@ -1,6 +1,7 @@
 """A study's rows for readers: which columns they see, and how the numbers are rounded."""
 
 import math
+import re
 from typing import Any
 
 from jaxqr.report.tables import Grid, as_latex, as_markdown, as_text
@@ -14,7 +15,10 @@ _RARE = (
     "infeasible_fits",
     "unsolved_fits",
     "missing_intervals",
+    "missing_extras",
 )
+# And these only where one has a value.
+_OPTIONAL = re.compile(r"(.*_)?eff_theory|size|power")
 
 
 def plain(rows: list[Row]) -> str:
@@ -33,7 +37,7 @@ def _shown(rows: list[Row]) -> list[str]:
     def tells(name: str) -> bool:
         if name in _RARE:
             return any(row[name] for row in rows)
-        return not name.endswith("_eff_theory") or not all(math.isnan(row[name]) for row in rows)
+        return not _OPTIONAL.fullmatch(name) or any(_text(row[name], None) for row in rows)
 
     errors = {f"{name}_se" for name in rows[0]}
     return [name for name in rows[0] if name not in errors and tells(name)]

@@ -25,7 +25,7 @@ def population_slopes(design: Population, law: Law, estimator: Estimator) -> np.
 
 def precision(law: Law, estimator: Estimator) -> float | None:
     """1/c, where n·Var of the exact, unaided slopes tends to c·Cov(x)⁻¹. None: no such formula."""
-    if law.spread != 0 or estimator.aided:
+    if law.spread != 0 or estimator.aided or estimator.penalty or estimator.oracle:
         return None
     parts = law.components()
     if estimator.method == "ols":

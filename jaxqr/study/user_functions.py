@@ -16,33 +16,62 @@ from jax import Array
 
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.study.outcomes import Outcome
+from jaxqr.study.outcomes import EXTRAS, Extras, Outcome
 from jaxqr.study.runner import keys_of, root_keys
+from jaxqr.study.untraced import UNTRACED_BYTES
 
 GROWTH = 256  # a guess at the bytes that estimators hold for each byte of data
 TRIALS = 8  # replicates of each cell that are tried out
-UNTRACED_BYTES = 2**24  # what an untraced replicate counts for: it puts 32 of them in a chunk
+
+
+class Survey(NamedTuple):
+    """What the estimators return besides their estimates, gathered from trial runs."""
+
+    bounded: set[str]  # the estimators that give intervals
+    extras: dict[str, Extras]  # by estimator
+
+    @classmethod
+    def start(cls, estimators: Collection[str]) -> "Survey":
+        return cls(set(), {name: {field: [] for field in EXTRAS} for name in estimators})
+
+    def note(self, name: str, outcome: Outcome) -> None:
+        if outcome.low is not None:
+            self.bounded.add(name)
+        for field, known in self.extras[name].items():
+            known[:] = dict.fromkeys([*known, *(getattr(outcome, field) or ())])
+
+    def complete(self, name: str, outcome: Outcome, xp: Any) -> Outcome:
+        """The outcome with NaN for whatever it lacks this time, and its extras as arrays."""
+        if outcome.low is not None and name not in self.bounded:
+            raise JaxqrError(f"'{name}' gave no interval at first; give NaN bounds for none")
+        if outcome.low is None and name in self.bounded:
+            outcome = outcome._replace(
+                low=np.nan * outcome.estimate, high=np.nan * outcome.estimate
+            )
+        arrays = {}
+        for field, known in self.extras[name].items():
+            given = getattr(outcome, field) or {}
+            for new in given.keys() - known:
+                raise JaxqrError(f"'{name}' gave no {field} '{new}' at first; give NaN for none")
+            arrays[field] = xp.array([given.get(each, np.nan) for each in known]) if known else None
+        return outcome._replace(**arrays)
 
 
 class UserFunctions(NamedTuple):
     design: Callable[[Array], Any]
     estimators: Mapping[str, Callable[[Array, Any], Any]]
-    terms: int
+    terms: list[str]
 
     def replicate(
-        self, bounded: Collection[str], traced: bool, _: None, data_key: Array, key: Array
+        self, survey: Survey, traced: bool, _: None, data_key: Array, key: Array
     ) -> list[Outcome]:
-        """One outcome an estimator, with bounds for exactly those that are `bounded`."""
-        data, outcomes, unknown = self.design(data_key), [], np.full(self.terms, np.nan)
+        """One outcome for each estimator, with exactly the parts that the survey found."""
+        data, outcomes = self.design(data_key), []
         for name in self.estimators:
             outcome = self.outcome(name, key, data, traced)
             if isinstance(outcome, JaxqrError):
-                outcome = Outcome(unknown, status=int(Status.NOT_FINITE))
-            if outcome.low is None and name in bounded:
-                outcome = outcome._replace(low=unknown, high=unknown)
-            if outcome.low is not None and name not in bounded:
-                raise JaxqrError(f"'{name}' gave no interval at first; give NaN bounds for none")
-            outcomes.append(outcome)
+                outcome = Outcome(np.full(len(self.terms), np.nan), status=int(Status.NOT_FINITE))
+            outcomes.append(survey.complete(name, outcome, jnp if traced else np))
         return outcomes
 
     def outcome(self, name: str, key: Array, data: Any, traced: bool) -> Outcome | JaxqrError:
@@ -54,10 +83,11 @@ class UserFunctions(NamedTuple):
                 raise
             return error
         outcome = result if isinstance(result, Outcome) else Outcome(result)
+        xp, terms = jnp if traced else np, len(self.terms)
         try:
             estimate, low, high, *counts = (
-                None if part is None else jnp.ravel((jnp if traced else np).asarray(part, float))
-                for part in outcome
+                None if part is None else xp.ravel(xp.asarray(part, float))
+                for part in outcome[: -len(EXTRAS)]
             )
         except (TypeError, ValueError):
             raise JaxqrError(
@@ -65,48 +95,64 @@ class UserFunctions(NamedTuple):
                 "the estimates, or a jaxqr.study.Outcome of them"
             ) from None
         sizes: list[Any] = [getattr(part, "size", None) for part in (estimate, low, high, *counts)]
-        if sizes[0] != self.terms:
+        if sizes[0] != terms:
             raise JaxqrError(
-                f"'{name}' returned {sizes[0]} estimates and truth has {self.terms}; they must "
+                f"'{name}' returned {sizes[0]} estimates and truth has {terms}; they must "
                 "match. Return intervals as jaxqr.study.Outcome(estimate, low, high)"
             )
-        if sizes[1:] not in ([None, None, 1, 1, 1], [self.terms, self.terms, 1, 1, 1]):
+        if sizes[1:] not in ([None, None, 1, 1, 1], [terms, terms, 1, 1, 1]):
             raise JaxqrError(
                 f"the Outcome of '{name}' needs one status, and either no bounds or a low and a "
-                f"high for each of its {self.terms} estimates"
+                f"high for each of its {terms} estimates"
             )
-        return Outcome(estimate, low, high, *jax.tree.map(lambda count: count[0], counts))
+        extras = (self._by_name(name, field, getattr(outcome, field), xp) for field in EXTRAS)
+        return Outcome(estimate, low, high, *jax.tree.map(lambda count: count[0], counts), *extras)
+
+    def _by_name(self, name: str, field: str, given: Any, xp: Any) -> dict[str, Any] | None:
+        if given is None:
+            return None
+        try:
+            if isinstance(given, Mapping) and field != "std_error":
+                return {str(key): xp.asarray(given[key], float).reshape(()) for key in given}
+            if field != "statistics":
+                return dict(zip(self.terms, xp.ravel(xp.asarray(given, float)), strict=True))
+        except (TypeError, ValueError):
+            pass
+        by_term, by_name = (
+            f"one number for each of its {len(self.terms)} estimates",
+            "a dict of numbers",
+        )
+        wanted = {"std_error": by_term, "pvalue": f"{by_term}, or {by_name}", "statistics": by_name}
+        raise JaxqrError(f"in the Outcome of '{name}', {field} must be {wanted[field]}")
 
 
-class Survey(NamedTuple):
+class Trial(NamedTuple):
     fingerprint: str
-    bounded: set[str]  # the estimators that give intervals
-    memory: list[int]  # bytes a replicate, by cell
+    survey: Survey
+    memory: list[int]  # bytes that a replicate holds, by cell
 
 
-def trace(cells: list[UserFunctions], seed: int) -> Survey:
-    fingerprint, bounded, memory = hashlib.sha256(), set(), []
+def trace(cells: list[UserFunctions], seed: int) -> Trial:
+    fingerprint, survey, memory = hashlib.sha256(), Survey.start(cells[0].estimators), []
     for functions in cells:
         try:
-            traced = jax.jit(partial(_everything, functions)).trace(root_keys(seed, [0])[0])
+            everything = partial(_everything, functions, survey)
+            traced = jax.jit(everything).trace(root_keys(seed, [0])[0])
         except jax.errors.JAXTypeError as error:
             raise JaxqrError(
                 "the design or an estimator cannot be traced by JAX (see above); write it with "
                 "jax.numpy and jaxqr.core, or pass jit=False to run any Python code"
             ) from error
-        data, outcomes = traced.out_info
-        bounded |= {
-            n for n, o in zip(functions.estimators, outcomes, strict=True) if o.low is not None
-        }
+        data = traced.out_info[0]
         memory.append(GROWTH * 8 * max(1, sum(leaf.size for leaf in jax.tree.leaves(data))))
         fingerprint.update(traced.lower().as_text().encode())
         for constant in _constants(traced.jaxpr):
             fingerprint.update(np.asarray(constant).tobytes())
-    return Survey(fingerprint.hexdigest(), bounded, memory)
+    return Trial(fingerprint.hexdigest(), survey, memory)
 
 
-def try_out(cells: list[UserFunctions], seed: int) -> Survey:
-    fingerprint, bounded = hashlib.sha256(), set()
+def try_out(cells: list[UserFunctions], seed: int) -> Trial:
+    fingerprint, survey = hashlib.sha256(), Survey.start(cells[0].estimators)
     refusals: dict[str, list[JaxqrError]] = {name: [] for name in cells[0].estimators}
     for functions, root in zip(cells, root_keys(seed, list(range(len(cells)))), strict=True):
         for data_key, key in (keys_of(root, replicate) for replicate in range(TRIALS)):
@@ -116,14 +162,13 @@ def try_out(cells: list[UserFunctions], seed: int) -> Survey:
                 if isinstance(outcome, JaxqrError):
                     refusals[name].append(outcome)
                     continue
-                if outcome.low is not None:
-                    bounded.add(name)
+                survey.note(name, outcome)
                 # Single precision forgives another machine's rounding.
                 fingerprint.update(np.hstack(jax.tree.leaves(outcome)).astype("f4").tobytes())
     for name, errors in refusals.items():
         if len(errors) == TRIALS * len(cells):
             raise JaxqrError(f"'{name}' failed on every data set tried: {errors[0]}") from errors[0]
-    return Survey(fingerprint.hexdigest(), bounded, [UNTRACED_BYTES] * len(cells))
+    return Trial(fingerprint.hexdigest(), survey, [UNTRACED_BYTES] * len(cells))
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:
@@ -137,7 +182,11 @@ def _constants(jaxpr: Any) -> Iterator[Any]:
             yield from _constants(parameter)
 
 
-def _everything(functions: UserFunctions, root: Array) -> tuple[Any, list]:
+def _everything(functions: UserFunctions, survey: Survey, root: Array) -> tuple[Any, list]:
     data_key, key = keys_of(root, 0)
     data = functions.design(data_key)
-    return data, [functions.outcome(name, key, data, traced=True) for name in functions.estimators]
+    outcomes: list = [functions.outcome(name, key, data, True) for name in functions.estimators]
+    # Noted here, since JAX sorts the keys of a dict that it returns.
+    for name, outcome in zip(functions.estimators, outcomes, strict=True):
+        survey.note(name, outcome)
+    return data, outcomes
