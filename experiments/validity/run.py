@@ -12,6 +12,7 @@ from pathlib import Path
 
 import aided
 import populations
+import process
 import untidy
 from running import Runner
 
@@ -20,6 +21,7 @@ TABLES = {
     for table in (
         *(untidy.named, untidy.random, untidy.joint, populations.populations, populations.gain),
         *(aided.variance, aided.coverage, aided.sampling, aided.harm, aided.bias, aided.test),
+        process.process,
     )
 }
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.wald import WaldTest
-from jaxqr.models.results import hypotheses, prediction
+from jaxqr.models.results import hypotheses, prediction, process
 from jaxqr.models.results.fitted import Fitted
 from jaxqr.models.results.notes import notes_on
 from jaxqr.models.results.summary import summarise
@@ -105,6 +105,23 @@ class Fit(Fitted):
         """
         groups = self.sample.design.groups
         return hypotheses.linear(self.layout, self.uncertainty, groups, hypothesis, values, tau)
+
+    def bands(self, terms: str | Sequence[str] | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """For each coefficient, a band that holds at all the fit's levels at once.
+
+        The columns are `term`, `tau`, `estimate`, `conf_low` and `conf_high`.
+        """
+        return process.bands(self, terms, alpha)
+
+    def process_test(
+        self, terms: str | Sequence[str] | None = None, null: str = "constant"
+    ) -> process.ProcessTest:
+        """Test that the slopes, or the named terms, are "constant" in τ or "zero" at every level.
+
+        The nulls "positive" and "negative" allow zero: a small p-value shows the other sign at some
+        level. Unlike a Wald test, this one takes any number of levels.
+        """
+        return process.process_test(self, terms, null)
 
     # Auxiliary information
 
@@ -205,15 +222,16 @@ class Fit(Fitted):
         alpha: float = 0.05,
         *,
         terms: str | Sequence[str] | None = None,
+        uniform: bool = False,
     ) -> "Figure":
         """Draw the "coefficients", the fitted "lines", the "density" at `data`, or the "weights".
 
         The default is "lines" for a single slope on one regressor, and else "coefficients",
-        of which `terms` picks some as in `summary`.
+        of which `terms` picks some as in `summary`. With `uniform`, they also show `bands`.
         """
         from jaxqr.models.results.plots import plot_fit
 
-        return plot_fit(self, kind, data, alpha, terms)
+        return plot_fit(self, kind, data, alpha, terms, uniform)
 
     def save(self, path: str | os.PathLike) -> None:
         """Store the fit with its data, in a form that every later release's `jaxqr.load` opens."""

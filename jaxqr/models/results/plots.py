@@ -16,7 +16,7 @@ from jaxqr.inference.student import critical_value
 from jaxqr.models import arguments
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.terms import chosen_columns
-from jaxqr.models.results import prediction
+from jaxqr.models.results import prediction, process
 from jaxqr.models.results.fitted import Fitted
 from jaxqr.report.text import for_plot
 from jaxqr.runtime.triangular import least_squares, row_blocks, triangular_factor
@@ -29,23 +29,26 @@ _MOST_LABELS = 9
 _MOST_EMPTY_VIEWS = 2
 
 
-def plot_fit(fit: Fitted, kind: str | None, data: Any, alpha: float, terms: Any) -> Figure:
-    if terms is not None:
+def plot_fit(
+    fit: Fitted, kind: str | None, data: Any, alpha: float, terms: Any, uniform: bool
+) -> Figure:
+    if terms is not None or uniform:
         if kind not in (None, "coefficients"):
-            raise JaxqrError(f"terms= picks coefficients; leave it out of a plot of {kind!r}")
+            option = "uniform= draws bands round" if uniform else "terms= picks"
+            raise JaxqrError(f"{option} coefficients; leave it out of a plot of {kind!r}")
         kind = "coefficients"
     if kind is None:
         one_slope = fit.problem.composite or len(fit.taus) == 1
         kind = "lines" if one_slope and _has_numeric_regressor(fit) else "coefficients"
     kind = arguments.one_of(kind, "kind", ("coefficients", "lines", "density", "weights"))
     if kind == "coefficients":
-        return coefficients(fit, alpha, terms)
+        return coefficients(fit, alpha, terms, uniform)
     if kind == "density":
         return densities(fit, data)
     return lines(fit) if kind == "lines" else weights(fit)
 
 
-def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
+def coefficients(fit: Fitted, alpha: float, wanted: Any, uniform: bool) -> Figure:
     """Each coefficient against τ, with its pointwise band, and least squares with its own."""
     chosen = chosen_columns(wanted, fit.sample.terms, fit.sample.design.groups)
     tidy, terms = fit.tidy(alpha), chosen[:_MOST_PANELS]
@@ -64,6 +67,9 @@ def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
             axes.fill_between(*ends, color=_BLUE, alpha=0.2, lw=0, label=f"{band} band")
         else:
             axes.vlines(*ends, color=_BLUE, label=f"{band} interval")
+        if uniform and len(wider := process.bands(fit, term, alpha)) > 1:
+            for end, label in (("conf_low", f"{band} uniform band"), ("conf_high", None)):
+                axes.plot(wider["tau"], wider[end], ":", color=_BLUE, label=label)
         mean, margin = (each[fit.sample.terms.index(term)] for each in (means, margins))
         axes.axhline(mean, color=_RED, linestyle="--", label="least squares")
         if np.isfinite(margin):
@@ -77,7 +83,7 @@ def coefficients(fit: Fitted, alpha: float, wanted: Any) -> Figure:
         axes.set(title=for_plot(term), xlabel="τ", xlim=(0, 1))
     handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(
-        *handles, loc="outside lower center", ncols=2 if across == 1 else 4, frameon=False
+        *handles, loc="outside lower center", ncols=(2, 3, 5)[min(across, 3) - 1], frameon=False
     )
     if len(terms) < len(chosen):
         figure.suptitle(
