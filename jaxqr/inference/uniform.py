@@ -26,8 +26,8 @@ class SmallestPValue:
         root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
         rng, largest = np.random.default_rng(seed), []
         for block in np.array_split(np.arange(_DRAWS), 1 + _DRAWS * self._count // _BLOCK_CELLS):
-            draws = rng.standard_normal((len(block), self._count)) @ root
-            largest.append((np.abs(draws) if two_sided else draws).max(axis=1))
+            draws = root @ rng.standard_normal((self._count, len(block)))
+            largest.append((np.abs(draws) if two_sided else draws).max(axis=0))
         self._draws = np.sort((1 + two_sided) * ndtr(-np.concatenate(largest)))
 
     def joint_pvalue(self, smallest: float) -> float:
