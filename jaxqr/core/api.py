@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxqr.core.data import Data, Fit, as_data, as_floats
 from jaxqr.core.el import ELWeights, solve_el
 from jaxqr.core.numerics import traced
+from jaxqr.core.numerics.meshes import on_any_mesh
 from jaxqr.core.numerics.traced import full_precision
 from jaxqr.core.pilot import bandwidth_rule, fit_pilot
 from jaxqr.core.profile import Profile, solve_profile
@@ -27,6 +28,7 @@ def _as_data(X: ArrayLike, y: ArrayLike, taus: ArrayLike, weights: ArrayLike | N
 
 
 @partial(jax.jit, static_argnames="intercept")
+@on_any_mesh
 @full_precision()
 def fit_exact(
     X: ArrayLike,
@@ -57,6 +59,7 @@ def fit_exact(
 
 
 @partial(jax.jit, static_argnames=("kernel", "intercept", "tolerance"))
+@on_any_mesh
 @full_precision()
 def fit_smoothed(
     X: ArrayLike,
@@ -89,6 +92,7 @@ def fit_smoothed(
 
 
 @jax.jit
+@on_any_mesh
 @full_precision()
 def default_bandwidth(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:
     """A fifth of ((p + log n)/n)^0.4, times a robust scale of a robust fit's residuals.
@@ -100,6 +104,7 @@ def default_bandwidth(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = No
 
 
 @jax.jit
+@on_any_mesh
 @full_precision()
 def el_weights(
     g: ArrayLike, base_weights: ArrayLike | None = None, *, start: ArrayLike | None = None
@@ -123,6 +128,7 @@ def el_weights(
     return solve_el(g, counts, start)
 
 
+@on_any_mesh
 @full_precision()
 def profile_theta(
     moments: Callable[[Any, Array], Array],
@@ -149,6 +155,7 @@ def profile_theta(
     return solve_profile(moments, jax.tree.map(jnp.asarray, data), *arrays, penalised)
 
 
+@on_any_mesh
 def quantile(
     x: ArrayLike,
     probs: ArrayLike,

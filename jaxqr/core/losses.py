@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxqr.core.data import as_floats
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import traced
+from jaxqr.core.numerics.meshes import on_any_mesh
 from jaxqr.errors import JaxqrError
 
 
@@ -38,6 +39,7 @@ def smoothed_check_loss(
     return jnp.where(bandwidth > 0, smoothed, unsmoothed)
 
 
+@on_any_mesh
 def composite_loss(
     residuals: ArrayLike,
     intercepts: ArrayLike,

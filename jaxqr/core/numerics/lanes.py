@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from jaxqr.core.numerics.meshes import varying_like, while_loop
+
 T = TypeVar("T")
 
 # Array elements in one pooled step: enough to hide the cost of a step, few enough to stay in cache.
@@ -27,7 +29,7 @@ def iterate(step: Callable[[T, Any], T], state: T, data: Any, work: int) -> T:
     """
 
     def alone(state: Any, data: Any) -> T:
-        return lax.while_loop(lambda s: ~s.done, lambda s: step(s, data), state)
+        return while_loop(lambda s: ~s.done, lambda s: step(s, data), state)
 
     def advance(state: Any, data: Any) -> T:
         return choose(state.done, state, step(state, data))
@@ -50,10 +52,10 @@ def iterate(step: Callable[[T, Any], T], state: T, data: Any, work: int) -> T:
             state = _in_pools(advance, state, data, axes, lanes)
         else:
             advance_all = jax.vmap(advance, (0, axes))
-            state = lax.while_loop(lambda s: ~s.done.all(), lambda s: advance_all(s, data), state)
+            state = while_loop(lambda s: ~s.done.all(), lambda s: advance_all(s, data), state)
         return state, jax.tree.map(lambda _: True, state)
 
-    return loop(state, data)
+    return loop(varying_like(state, data), data)
 
 
 def _in_pools(advance: Callable[[T, Any], Any], state: Any, data: Any, axes: Any, lanes: int) -> T:
@@ -78,7 +80,7 @@ def _in_pools(advance: Callable[[T, Any], Any], state: Any, data: Any, axes: Any
     names = jnp.argsort(state.done).astype(jnp.int32)
     stack = jax.tree.map(lambda leaf: take(leaf, names), state), names
     first = stack, (~state.done).sum(dtype=jnp.int32)
-    (state, names), _ = lax.while_loop(lambda carry: carry[1] > 0, advance_pool, first)
+    (state, names), _ = while_loop(lambda carry: carry[1] > 0, advance_pool, first)
     places = jnp.argsort(names)
     return jax.tree.map(lambda leaf: take(leaf, places), state)
 
@@ -88,6 +90,6 @@ def redo_unless(ok: Array, result: T, redo: Callable[[T, Any], T], data: Any) ->
 
     @sequential_vmap
     def branch(ok: Array, result: T, data: Any) -> T:
-        return lax.cond(ok, lambda result, _: result, redo, result, data)
+        return lax.cond(ok, lambda: result, lambda: varying_like(redo(result, data), result))
 
-    return branch(ok, result, data)
+    return branch(*varying_like((ok, result), data), data)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxqr.core.numerics.meshes import while_loop
 from jaxqr.core.numerics.rows import spread_rows
 
 _FEW_ROWS = 2048
@@ -86,7 +87,7 @@ def first_reaching(crossings: Array, masses: Array, needed: Array) -> tuple[Arra
 
     zero = jnp.zeros((), needed.dtype)
     first = _Bracket(crossings.min(), zero + jnp.inf, zero, jnp.array(False))
-    length = lax.while_loop(lambda bracket: ~bracket.closed, probe, first).long
+    length = while_loop(lambda bracket: ~bracket.closed, probe, first).long
     places = jnp.arange(crossings.size, dtype=jnp.int32).reshape(crossings.shape)
     return length, jnp.where(crossings == length, places, 0).max()
 

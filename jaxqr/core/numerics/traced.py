@@ -12,11 +12,16 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 from jax.scipy.special import ndtri
 
-from jaxqr.core.numerics import RECORDS, implicit, lanes, selection, sums, sweeps
+from jaxqr.core.numerics import RECORDS, implicit, lanes, meshes, selection, sums, sweeps
 
 T = TypeVar("T")
 
-while_loop, each, stop_gradient, jacobian = lax.while_loop, lax.map, lax.stop_gradient, jax.jacfwd
+while_loop, each, stop_gradient, jacobian = (
+    meshes.while_loop,
+    lax.map,
+    lax.stop_gradient,
+    jax.jacfwd,
+)
 iterate, choose, redo_unless = lanes.iterate, lanes.choose, lanes.redo_unless
 implicit_root, void_unless = implicit.implicit_root, implicit.void_unless
 full_precision = implicit.full_precision
@@ -35,7 +40,8 @@ def __getattr__(name: str) -> Any:
 
 
 def counted_loop(count: int, step: Callable[[Any, T], T], state: T, unroll: bool = False) -> T:
-    return lax.fori_loop(0, count, step, state, unroll=unroll)
+    first = meshes.ready_for(lambda state: step(jnp.int32(0), state), state)
+    return lax.fori_loop(0, count, step, first, unroll=unroll)
 
 
 def for_all(function: Callable[[Array], T], items: list[Array]) -> list[T]:

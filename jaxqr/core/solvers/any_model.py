@@ -19,6 +19,7 @@ from jaxqr.core.kernels import get_kernel
 from jaxqr.core.losses import composite_loss
 from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.implicit import void_unless
+from jaxqr.core.numerics.meshes import on_any_mesh, varying_like, while_loop
 from jaxqr.core.numerics.traced import choose, full_precision, over_rows
 from jaxqr.core.status import Status, first_failure
 from jaxqr.core.weighted import level_covariance, weighted_quantiles
@@ -68,6 +69,7 @@ class _State(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("predict", "optimizer", "penalty", "kernel"))
+@on_any_mesh
 @full_precision()
 def fit_model(
     predict: Callable[[Any, Any], Array],
@@ -129,6 +131,8 @@ def fit_model(
 
     # Unlike `implicit_root`, `custom_root` lets the user's functions close over traced values.
     start = params, weighted_quantiles(objective.residuals(params), objective.weights, taus)
+    # Under `shard_map`, a gradient in shared parameters would be summed over the devices' fits.
+    start = varying_like(start, objective.loss(*start))
     gradient = jax.grad(lambda root: objective.loss(*root))
     root, report = lax.custom_root(
         gradient, lax.stop_gradient(start), solve, _solve_with_hessian, has_aux=True
@@ -176,12 +180,12 @@ def _descend(
         def unfinished(state: _State) -> Array:
             return ~small(state) & jnp.isfinite(state.loss) & (state.steps < limit)
 
-        state = lax.while_loop(unfinished, step, first)
+        state = while_loop(unfinished, step, first)
         return state, small(first), state.steps > first.steps
 
     first = at(params, start, optimizer.init(params), jnp.int32(0))
     carry = first, jnp.bool(False), jnp.bool(True)
-    state, converged, _ = lax.while_loop(lambda carry: carry[2], one_round, carry)
+    state, converged, _ = while_loop(lambda carry: carry[2], one_round, carry)
     return state, converged
 
 
@@ -219,7 +223,7 @@ def _best_intercepts(objective: _Objective, residuals: Array, start: Array) -> A
     low = jnp.full_like(start, residuals.min() - 40 * h)
     high = jnp.full_like(start, residuals.max() + 40 * h)
     carry = jnp.clip(start, low, high), low, high, jnp.bool(True), 0
-    return lax.while_loop(lambda carry: carry[3] & (carry[4] < 200), step, carry)[0]
+    return while_loop(lambda carry: carry[3] & (carry[4] < 200), step, carry)[0]
 
 
 def _solve_with_hessian(product: Callable[[Any], Any], rhs: Any) -> Any:

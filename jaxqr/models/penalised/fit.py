@@ -178,6 +178,7 @@ class PenalisedFit(Fit):
         alpha: float = 0.05,
         *,
         terms: str | Sequence[str] | None = None,
+        uniform: bool = False,
     ) -> "Figure":
         """Draw the "path", the selected "coefficients", the "density" or the "weights".
 
@@ -185,6 +186,8 @@ class PenalisedFit(Fit):
         """
         from jaxqr.models.penalised.plots import plot_slopes
 
+        if uniform:
+            self.bands(terms, alpha)  # raises, with the reason why there are no errors
         traced = len(self._choices) == 1 and len(self._choices[0].path.strengths) > 1
         kinds = ["path"] * traced + ["coefficients", "density", "weights"]
         kind = arguments.one_of(kinds[0] if kind is None else kind, "kind", kinds)
