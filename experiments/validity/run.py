@@ -1,10 +1,10 @@
-"""Do intervals cover, and do tests keep their size? The tables of docs/coverage.md.
+"""Do intervals cover, and do tests keep their size? The manual's tables of them.
 
     python experiments/validity/run.py                       # every table
     python experiments/validity/run.py joint --se boot       # one, with the bootstrap
 
-Every fit goes through `jaxqr.rq` or `jaxqr.cqr`. The tables `populations` and `gain` need data that
-`Rscript experiments/validity/populations.R results/populations` exports.
+Every fit goes through `jaxqr.rq` or `jaxqr.cqr`. The tables `populations`, `gain`, `published` and
+`surveys` need data that `Rscript experiments/validity/populations.R results/populations` exports.
 """
 
 import argparse
@@ -13,6 +13,8 @@ from pathlib import Path
 import aided
 import populations
 import process
+import published
+import surveys
 import untidy
 from running import Runner
 
@@ -21,6 +23,7 @@ TABLES = {
     for table in (
         *(untidy.named, untidy.random, untidy.joint, populations.populations, populations.gain),
         *(aided.variance, aided.coverage, aided.sampling, aided.harm, aided.bias, aided.test),
+        *(published.published, surveys.surveys, surveys.against_r),
         process.process,
     )
 }
@@ -37,6 +40,13 @@ def main():
         "--n", type=int, nargs="+", default=[100, 1000], help="for coverage and harm"
     )
     parser.add_argument("--first", type=int, default=untidy.FIRST_UNSEEN, help="random design")
+    parser.add_argument(
+        "--populations",
+        nargs="+",
+        choices=published.POPULATIONS,
+        default=published.POPULATIONS[:2],
+        help="for published",
+    )
     parser.add_argument("--folder", type=Path, default=Path("results/populations"))
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):

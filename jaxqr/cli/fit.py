@@ -127,7 +127,9 @@ def fit(
     dot: set[str] = set()
 
     def choose(available: Sequence[str]) -> reading.Wanted:
-        drawn = dict.fromkeys(published.columns(available, weights) if published else [], False)
+        # The search for the header asks first, with no columns that a pattern could match.
+        matched = published.columns(available, weights) if published and available else []
+        drawn = dict.fromkeys(matched, False)
         dot.update(parse(formula, available, [*reserved, *drawn]).dot)
         wanted = columns.wanted_by(formula, others | drawn, [*reserved, *drawn], available)
         filtered = {} if where is None else row_filter.wanted_by(where, available)

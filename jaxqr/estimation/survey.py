@@ -5,6 +5,10 @@ from typing import NamedTuple
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.tolerances import tolerances
 
+# A jackknife's scales are a half or more. Those of other methods fall as replicates are added.
+_JACKKNIFE_SCALE = 0.45
+_FEW_DELETED_ROWS = 5
+
 
 class Survey(NamedTuple):
     """It has strata, or a second set of clusters, or replicate weights."""
@@ -16,6 +20,14 @@ class Survey(NamedTuple):
     scales: Array | None = None  # (R,) of the replicates' squared deviations
     about_estimate: Array | None = None  # whether those are from the estimate, or from their mean
     df: Array | None = None  # the design's degrees of freedom
+
+    @property
+    def deletes_few_rows(self) -> bool:
+        """Whether it is a jackknife of single rows, or nearly: quantiles jump under those."""
+        if self.replicates is None or self.scales is None:
+            return False
+        deleted = (self.replicates == 0).sum() / len(self.scales)
+        return bool(self.scales.mean() > _JACKKNIFE_SCALE and deleted < _FEW_DELETED_ROWS)
 
 
 class Units(NamedTuple):

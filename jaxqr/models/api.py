@@ -218,6 +218,7 @@ def _fit(
         resolved = resolve(
             aux, frame, base_weights, sample.rows.clusters, adjusted, sample.rows.survey
         )
+        sample.notes = resolved.notes
     problem = Problem(
         sample.X,
         sample.y,

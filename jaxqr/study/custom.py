@@ -117,7 +117,7 @@ def regression(
 
     `options` are `K`, `tau`, `bandwidth`, `kernel`, `aided`, `tests`, `penalty`, `strength`,
     `folds` and `refit`, as in a TOML study. An aided one takes data `(X, y, aux)`, where `aux` is
-    anything that `rq` takes; others ignore the third part.
+    anything that `rq` takes; others ignore the third part. A formula and a frame may replace X, y.
     """
     values = {"method": method, "intervals": [interval] if interval else [], **options}
     estimator = tomlfile.validate(values, Estimator, "regression")

@@ -22,8 +22,12 @@ UNTRACED_BYTES = 2**24  # what an untraced replicate counts for: it puts 32 of t
 
 
 def sample_of(data: Any) -> tuple[Any, Any]:
-    """X and y, of a design's `(X, y)` or `(X, y, aux)`."""
+    """X and y, of a design's `(X, y)` or `(formula, frame)`. Either may have `aux` as a third."""
     parts = data[:2] if isinstance(data, tuple | list) and len(data) in (2, 3) else []
+    if parts and isinstance(parts[0], str):
+        from jaxqr.models.inputs.formula.plan import build
+
+        return build(*parts)[:2]
     shapes = [np.shape(part) for part in parts]
     if not shapes or len(shapes[1]) != 1 or shapes[0][:1] != shapes[1]:
         raise JaxqrError("regression needs a design that returns (X, y), of n × p and n values")
@@ -64,7 +68,10 @@ class UntracedRegression:
             raise JaxqrError("'aided' is for 'rq' and 'cqr'; write a function for least squares")
 
     def __call__(self, key: Array, data: Any) -> Outcome:
-        X, y = (np.asarray(part) if isinstance(part, Array) else part for part in sample_of(data))
+        # A formula stays one, so that the sources can read the frame's other columns.
+        by_formula = isinstance(data, tuple | list) and len(data) > 1 and isinstance(data[0], str)
+        given = data[:2] if by_formula else sample_of(data)
+        X, y = (np.asarray(part) if isinstance(part, Array) else part for part in given)
         estimator = self.estimator
         if estimator.aided and len(data) < 3:
             raise JaxqrError("an aided regression needs a design that returns (X, y, aux)")

@@ -53,7 +53,7 @@ def test_a_column_that_the_file_lacks_is_named(fit, engel):
 
 def test_the_manuals_example_is_read(read):
     page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
-    assert len(read(re.search("```toml(.*?)```", page, re.DOTALL)[1]).sources) == 4
+    assert len(read(re.search("```toml(.*?)```", page, re.DOTALL)[1]).sources) == 6
 
 
 def test_every_kind_is_read(read):
@@ -127,3 +127,50 @@ def test_other_python_in_a_formula_is_refused_unevaluated(fit, engel, tmp_path, 
 
 def test_a_builtin_counts_only_as_a_column():
     assert vetted_columns("y ~ C(x, exit) + log(id)") == ["y", "x", "exit", "id"]
+
+
+def test_published_figures_and_a_survey_design_give_the_librarys_fit(fit, engel):
+    engel = engel.assign(rich=engel.income > 900, town=engel.index % 2, street=engel.index % 30)
+    text = """
+        [[regression]]
+        formula = "I(foodexp > 600) ~ np.log(income)"
+        family = "probit"
+        coef = { "np.log(income)" = 6.0 }
+        se = { "np.log(income)" = 0.5 }
+        survey = "budgets"
+        [[quantiles]]
+        column = "foodexp"
+        by = "rich"
+        levels = [0.5]
+        values = { true = [750], false = [440] }
+        nobs = 900
+        survey = "budgets"
+        [[means]]
+        targets = { rich = { 0 = { true = 24, false = 26 }, 1 = { true = 23, false = 27 } } }
+        by = ["town"]
+        population = 100
+    """
+    slope, counts = "np.log(income)", {0: {True: 24, False: 26}, 1: {True: 23, False: 27}}
+    medians = {True: {0.5: 750}, False: {0.5: 440}}
+    known = [
+        jaxqr.ExternalRegression(
+            f"I(foodexp > 600) ~ {slope}", {slope: 6}, se=[0.5], family="probit", survey="budgets"
+        ),
+        jaxqr.KnownQuantiles("foodexp", medians, by="rich", nobs=900, survey="budgets"),
+        jaxqr.KnownMeans({"rich": counts}, by="town", population=100),
+    ]
+    expected = jaxqr.rq("foodexp ~ income", engel, aux=known, strata="town", cluster="street")
+    found = fit(engel, "--strata", "town", "--cluster", "street", aux=text).table
+    np.testing.assert_allclose(found.estimate, expected.params, rtol=1e-6)
+    np.testing.assert_allclose(found.std_error, expected.bse, rtol=1e-6)
+
+
+def test_replicate_weights_are_found_by_their_pattern(fit, engel):
+    factors = 1 + np.random.default_rng(0).choice([-0.5, 0.5], (len(engel), 12))
+    engel[[f"rep{r}" for r in range(12)]] = factors
+    published = jaxqr.ReplicateWeights(factors, "Fay", rho=0.5)
+    expected = jaxqr.rq("foodexp ~ income", engel, replicate_weights=published)
+    options = "--replicate-weights", "rep*", "--replicate-type", "Fay rho=0.5"
+    found = fit(engel, *options, formula="foodexp ~ .").table
+    np.testing.assert_allclose(found.std_error, expected.bse, rtol=1e-6)
+    assert "go together" in fit(engel, *options[:2]).error

@@ -128,7 +128,10 @@ def test_nobs_gives_the_covariance_of_so_many_rows_like_ours():
     aux = KnownMeans(dict(zip("xy", means, strict=True)), nobs=200)
     expected = np.cov(DATA.x, DATA.y, aweights=weights, bias=True) / 200
     assert_allclose(outside_covariance(aux, weights=weights), expected)
-    assert_allclose(outside_covariance(KnownQuantiles("y", {0.5: 1.0}, nobs=100)), [[0.25 / 100]])
+    # The spread is taken about the share in both samples together.
+    below = (DATA.y < 1).to_numpy()
+    spread = np.mean((below - (below.sum() + 0.5 * 100) / 180) ** 2)
+    assert_allclose(outside_covariance(KnownQuantiles("y", {0.5: 1.0}, nobs=100)), [[spread / 100]])
 
     own = ExternalRegression.fit("y ~ x", DATA)
     published = ExternalRegression("y ~ x", own.coef, nobs=160)

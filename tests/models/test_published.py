@@ -194,3 +194,47 @@ REFUSED = {
 def test_bad_figures_are_refused_by_name(message):
     with pytest.raises(JaxqrError, match=message):
         aided(REFUSED[message]())
+
+
+def test_errors_that_are_not_robust_are_raised_where_nobs_shows_it():
+    def spread_out(rows):
+        return rows.assign(y=(rows.y - rows.x / 2 - rows.z) * (rows.z - 1.5) ** 2)
+
+    outside, sample = spread_out(OUTSIDE[:500]), spread_out(OUTSIDE[500:])
+    robust = ExternalRegression.fit("y ~ x + z", outside, includes_sample=False)
+    Z = np.column_stack([np.ones(500), outside.x, outside.z])
+    variance = np.sum((outside.y - Z @ robust.coef) ** 2) / 497
+    classical = np.sqrt(variance * np.linalg.inv(Z.T @ Z).diagonal())
+
+    def error_of_z(**known):
+        source = ExternalRegression("y ~ x + z", robust.coef, se=classical, **known)
+        return np.linalg.norm(aided(source, sample).problem.information.independent_root[2])
+
+    assert error_of_z(nobs=500) == pytest.approx(robust.cov.z.z**0.5, rel=0.25)
+    assert classical[2] <= error_of_z() < 0.75 * error_of_z(nobs=500)
+
+
+def test_a_full_set_of_shares_keeps_the_one_that_has_an_error():
+    shares = {"sex": {"f": 0.45, "m": 0.55}}
+    assert_same(*(KnownMeans(shares, se={"sex": {level: 0.02}}) for level in "fm"))
+
+
+@pytest.mark.parametrize("terms", [slice(None), ["z"]])
+@pytest.mark.parametrize(
+    ("family", "y", "count"), [("logit", "ill", 4), ("linear", "y", 1), ("quantile", "y", 1)]
+)
+def test_a_level_that_the_sample_cannot_meet_is_left_out_and_named(family, y, count, terms):
+    formula, outside = f"{y} ~ z + C(rare)", OUTSIDE.assign(rare=OUTSIDE.index < 99)
+    coef = ExternalRegression.fit(formula, outside, family=family).coef[terms]
+    sample = SAMPLE.assign(rare=SAMPLE.ill & (SAMPLE.ill.cumsum() <= count))
+    fit = aided(ExternalRegression(formula, coef, nobs=8000, family=family), sample)
+    assert "used without C(rare)[T.True]" in " ".join(str(fit.summary()).split())
+    assert fit.aux_test.df == min(len(coef), 2)
+    assert_allclose(fit.weights[sample.rare], 1 / 400, rtol=1e-6)
+
+
+def test_intervals_cover_when_the_published_line_is_the_one_being_fitted():
+    known = ExternalRegression("y ~ x1", [0, 0], nobs=math.inf, family="quantile")
+    samples = np.random.default_rng(0).normal(size=(150, 2, 200))
+    ends = np.array([rq(x, y, aux=known).conf_int() for x, y in samples])
+    assert 0.91 <= np.mean((ends[..., 0] <= 0) & (ends[..., 1] >= 0)) <= 0.99

@@ -112,6 +112,7 @@ def test_two_way_clusters_add_up_and_nested_ones_give_the_coarser():
 
 REFUSED = {
     "stratum 1 of 'stratum' has a single cluster": lambda: rq("y ~ x", ROWS[8:], **DESIGN),
+    "strata takes one column": lambda: rq("y ~ x", ROWS, strata=["stratum", "ill"]),
     "has a single row": lambda: rq("y ~ x", ROWS[15:], strata="stratum"),
     "cluster has 3 columns": lambda: rq("y ~ x", ROWS, cluster=["psu", "stratum", "ill"]),
     "would ignore the survey": lambda: rq("y ~ x", ROWS, strata="stratum", se="nid"),
@@ -132,3 +133,23 @@ REFUSED = {
 def test_bad_designs_are_refused_by_name(message):
     with pytest.raises(JaxqrError, match=message):
         REFUSED[message]()
+
+
+def test_a_jackknife_of_single_rows_defaults_to_the_sandwich():
+    rows = ROWS[:60]
+    jackknife = ReplicateWeights((1 - np.eye(60)) * 60 / 59, "JK1")
+    fit = rq("y ~ x", rows, replicate_weights=jackknife)
+    assert fit.se == "sandwich"
+    assert_allclose(fit.bse, rq("y ~ x", rows).bse, rtol=0.03)
+    assert "erratic" in str(fit.summary())
+    for se in ("replicate", "boot"):
+        assert rq("y ~ x", rows, replicate_weights=jackknife, se=se).se == "replicate"
+
+
+@pytest.mark.parametrize(("emptied", "merged"), [([1], {1: 2}), ([2, 5], {5: 2})])
+def test_strata_that_a_subpopulation_leaves_one_cluster_are_pooled(emptied, merged):
+    inside = ~(ROWS.stratum.isin(emptied) & (ROWS.psu == 1))
+    found = rq("y ~ x", ROWS.assign(w=ROWS.w * inside), **DESIGN)
+    by_hand = ROWS.assign(psu=ROWS.psu + 2 * ROWS.stratum, stratum=ROWS.stratum.replace(merged))
+    assert_allclose(found.bse, rq("y ~ x", by_hand[inside], **DESIGN).bse)
+    assert found.df_resid == 14 - len(emptied) - 6

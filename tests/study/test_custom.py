@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from jaxqr import JaxqrError, study
+from jaxqr import JaxqrError, KnownMeans, rq, study
 from jaxqr.core.status import Status
 
 
@@ -152,3 +152,22 @@ def test_the_figure_marks_the_nominal_level(results):
     ols = study.regression("ols", interval="sandwich", confidence=0.8)
     assert marked(study.simulate(design, {"ols": ols}, [0], replicates=5).plot()) == 0.8
     assert (marked(results.plot()), marked(results.plot(0.9))) == (0.95, 0.9)
+
+
+def test_a_regression_is_aided_by_the_source_that_its_design_returns():
+    seen = []
+
+    def design(key):
+        x, u = np.random.default_rng(np.asarray(jax.random.key_data(key))).normal(size=(2, 80))
+        frame = pd.DataFrame({"x": x, "y": x + u, "up": x * u > 0})
+        seen.append(("y ~ x", frame, KnownMeans({"up": 0.5})))
+        return seen[-1]
+
+    estimators = {
+        "plain": study.regression("rq", tau=0.5),
+        "aided": study.regression("rq", tau=0.5, aided=True, interval="sandwich"),
+    }
+    found = study.simulate(design, estimators, {"x": 1}, replicates=8).replicates()
+    for name, estimates in found.groupby("estimator").estimate:
+        fits = [rq(*data[:2], aux=data[2] if name == "aided" else None) for data in seen[-8:]]
+        np.testing.assert_allclose(estimates, [fit.params["x"] for fit in fits])

@@ -9,7 +9,7 @@ from jaxqr.inference.sandwich.clusters import Clusters, dependence
 from jaxqr.inference.sandwich.design import Design, prepare_design
 from jaxqr.inference.sandwich.freedom import noise
 from jaxqr.inference.sandwich.influence import linearise
-from jaxqr.inference.sandwich.information import project
+from jaxqr.inference.sandwich.information import project, vertex_share
 from jaxqr.inference.sandwich.squares import Effects, Levels, Variance, sum_squares
 from jaxqr.inference.sandwich.survey import contrasts_of
 
@@ -48,6 +48,7 @@ def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> San
     aid = None
     if problem.information is not None and fit.calibration is not None:
         aid = project(problem.information, fit.calibration, design.pool, clusters)
+        aid = aid._replace(unremovable=vertex_share(problem, design.pool))
     effects = Effects(design, levels, composite)
     return _finish(levels, sum_squares(effects, aid, clusters, contrasts_of(problem)))
 

@@ -12,9 +12,14 @@ gives the covariance for every state of θ.
 from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.weighted import effective_size
 from jaxqr.estimation.information import Calibration, Information
+from jaxqr.estimation.problem import Problem
 from jaxqr.inference.sandwich.clusters import Clusters
 from jaxqr.inference.sandwich.design import MOST_LEVERAGE
+
+# Fitted to simulations with 1 to 20 regressors, at n = 200 and 1,000.
+_VERTEX_ROWS, _VERTEX_ROWS_PER_COEFFICIENT = 3.8, 0.6
 
 
 class Projection(NamedTuple):
@@ -25,6 +30,7 @@ class Projection(NamedTuple):
     inflation: Array  # (n,) turns a residual into that with the row, or its cluster, left out
     unweighting: Array  # (n,) the base weights over the calibrated ones
     outside: Array  # (r, m) how the outside estimates' errors move the mean moments
+    unremovable: Array = 0  # the `vertex_share`
 
 
 def project(
@@ -61,3 +67,15 @@ def project(
         1 + g @ calibration.multiplier,
         outside,
     )
+
+
+def vertex_share(problem: Problem, pool: Array) -> Array:
+    """The share of the unaided variance that no information takes from an exact fit.
+
+    Such a fit passes through rows, so it misses even a line that is known by about their spacing.
+    The residuals hardly show this. It matters where the moments are nearly the fit's own scores.
+    """
+    if problem.composite or problem.smoothing != "exact":
+        return 0
+    rows = _VERTEX_ROWS + _VERTEX_ROWS_PER_COEFFICIENT * (problem.X.shape[1] + problem.intercept)
+    return rows / effective_size(pool)

@@ -12,6 +12,9 @@ from jaxqr.inference.sandwich.influence import signs
 from jaxqr.inference.sandwich.information import Projection
 from jaxqr.inference.sandwich.survey import Contrasts
 
+# The unaided errors already allow for the fit's jumps, so their share fades as less is removed.
+_VERTEX_TAPER = 3
+
 
 class Levels(NamedTuple):
     """What the sums need of an `Influence`, with a first axis for the separate levels."""
@@ -133,8 +136,12 @@ def sum_squares(
     ratio, outside = sums.aided / sums.unaided, explained.T @ aid.outside
     left = xp.sqrt(xp.minimum(ratio, 1))
     own = sums.observed + modelled * xp.outer(left, left)
+    unaided = own.diagonal() / ratio
+    vertex = aid.unremovable * (1 - left**2) ** _VERTEX_TAPER
+    widening = xp.sqrt(1 + vertex / ratio)
+    own = own * xp.outer(widening, widening)
     noise = sums.fourth / own.diagonal() ** 2
-    return Variance(own, outside @ outside.T, noise, own.diagonal() / ratio, shown, strata_noise)
+    return Variance(own, outside @ outside.T, noise, unaided, shown, strata_noise)
 
 
 def _squared_totals(sums: _Sums, correlations: Array) -> _Sums:

@@ -46,6 +46,13 @@ class Regression(NamedTuple):
         """Centred ones give the same weights, and survive columns such as timestamps."""
         return self.Z - np.append(0, self.shares @ self.X) if self.intercept else self.X
 
+    def part(self, rows: np.ndarray, columns: np.ndarray) -> "Regression":
+        """Given masks of the rows and of the columns of `Z`."""
+        if rows.all() and columns.all():
+            return self
+        X, shares = self.X[np.ix_(rows, columns[int(self.intercept) :])], self.shares[rows]
+        return Regression(X, self.y[rows], self.intercept, shares / shares.sum())
+
 
 def check_response(family: str, y: np.ndarray, name: str) -> None:
     most = {"logit": 1, "probit": 1, "poisson": np.inf}.get(family)
@@ -95,6 +102,14 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
                 length /= 2
             theta = theta + length * change
     return None
+
+
+def classical_errors(rows: Regression, family: str, theta: np.ndarray) -> np.ndarray:
+    """From one row, as most programs print them: they take the model's variance to be right."""
+    scores, curvature = RegressionMoments(family).scores(rows.y, rows.Z @ theta)
+    inverse = eager.invert_psd(eager.gram(rows.instruments, rows.shares * curvature))[0]
+    dispersion = rows.shares @ scores**2 if family == "linear" else 1
+    return np.sqrt(dispersion * np.abs((rows.centring @ inverse @ rows.centring.T).diagonal()))
 
 
 class QuantileFit(NamedTuple):

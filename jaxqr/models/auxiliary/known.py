@@ -207,7 +207,7 @@ class KnownMeans(Source):
         return mean._replace(members=members)
 
     def _independent_shares(self, shares: list[_Mean], what: str) -> list[_Mean]:
-        """A full set is made to sum to 1. Its last then follows from the others."""
+        """A full set is made to sum to 1. One then follows from the others."""
         covered, members = np.sum([each.values for each in shares], axis=0), shares[0].members
         if not (covered if members is None else covered[members > 0]).all():
             return shares
@@ -218,7 +218,9 @@ class KnownMeans(Source):
                 f"them sum to {self._unit:.12g}, merging any level that the sample lacks with "
                 f"another"
             )
-        return [share._replace(target=share.target / total) for share in shares[:-1] or shares]
+        implied = max(range(len(shares)), key=lambda j: (math.isnan(shares[j].error), j))
+        others = [share for j, share in enumerate(shares) if j != implied]
+        return [share._replace(target=share.target / total) for share in others or shares]
 
 
 class KnownQuantiles(Source):

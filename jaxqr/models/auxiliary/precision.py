@@ -18,6 +18,10 @@ def outside_roots(
     sources: list[Source], parts: list[Conditions], shares: np.ndarray
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Of the estimates from other rows, and of those from rows that include ours."""
+    parts = [
+        part.pooled(shares, source.nobs) if math.isfinite(source.nobs) else part
+        for source, part in zip(sources, parts, strict=True)
+    ]
     roots = [_own_root(*each, shares) for each in zip(sources, parts, strict=True)]
     starts = np.cumsum([0, *(part.theta.size for part in parts)])
     surveys: dict[str | int, list[int]] = {}
@@ -57,11 +61,30 @@ def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarra
     # Published errors lack their correlations, so the sample lends its own.
     sizes = np.linalg.norm(root, axis=1)
     errors = np.where(np.isnan(part.errors), sizes * counted, part.errors)
+    errors = _raised(errors, part, shares, source.nobs)
     apart = errors * (sizes == 0)
     if part.rounding is not None:
         errors, apart = _unrounded(errors, sizes, np.minimum(part.rounding, errors), apart)
     root = np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)])
     return _narrowed(root)
+
+
+def _raised(errors: np.ndarray, part: Conditions, shares: np.ndarray, nobs: float) -> np.ndarray:
+    """Published errors, raised towards those that `nobs` rows like ours would give.
+
+    They rise no further than two causes can explain. An error from few rows is itself noisy. And
+    most programs print errors that take the model's variance to be right.
+    """
+    influences = part.influences(shares)
+    sizes = np.linalg.norm(influences, axis=0)
+    if not (shown := (errors > 0) & (sizes > 0)).any():
+        return errors
+    rows = nobs if math.isfinite(nobs) else 1 / np.mean((errors[shown] / sizes[shown]) ** 2)
+    kurtosis = (1 / shares) @ (influences * _ratio(np.ones(len(sizes)), sizes)) ** 4
+    allowed = 1 + np.sqrt(np.maximum(kurtosis - 1, 0) / (4 * rows))
+    if part.classical is not None:
+        allowed = np.maximum(allowed, _ratio(sizes, part.classical))
+    return np.clip(sizes / math.sqrt(rows), errors, errors * allowed)
 
 
 def _unrounded(

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.moments import RegressionMoments
 from jaxqr.models import arguments
-from jaxqr.models.auxiliary import families, overlap, published
+from jaxqr.models.auxiliary import families, overlap, published, rare
 from jaxqr.models.auxiliary.families import Regression
 from jaxqr.models.auxiliary.source import Conditions, Source, covariance_root
 from jaxqr.models.inputs import frames
@@ -111,13 +112,14 @@ class ExternalRegression(Source):
                 f"the outside regression has {len(y)} complete rows for {len(terms)} "
                 f"coefficients; give it more rows or fewer terms"
             )
-        _refuse_dependent(X, design, "in the outside regression", f"drop it from {formula!r}")
         rows = Regression(X, y, design.intercept, np.full(len(y), 1 / len(y)))
+        _refuse_dependent(rows, terms, "in the outside regression", f"drop it from {formula!r}")
+        families.check_response(family, y, design.response)
         if family == "quantile":
             found = families.fit_quantile(rows, level)
             theta, root = found.theta, rows.centring @ covariance_root(found.centred_covariance)
         else:
-            solved = _equations(rows, design, family, np.full(len(terms), np.nan))
+            solved = _equations(rows, design, terms, family, np.full(len(terms), np.nan))
             theta, root = solved.theta, solved.root_from_rows(rows.shares, len(y) - len(terms))
         fitted = cls(
             formula,
@@ -167,6 +169,7 @@ class ExternalRegression(Source):
                     f"its numbers, as in I(x - 40), or use ExternalRegression.fit"
                 )
         rows, terms = Regression(X, y, design.intercept, shares), _terms(design)
+        families.check_response(self.family, y, design.response)
         places = self._places(terms)
 
         def spread(values: Any, fill: float) -> np.ndarray:
@@ -175,26 +178,44 @@ class ExternalRegression(Source):
             whole[places] = values
             return whole
 
-        given, (root, errors, digits) = spread(self.coef, np.nan), self._precision(terms)
-        if len(places) < len(terms) or self.family == "quantile":
-            remedy = "give every coefficient with cov= or nobs=, or merge rare levels"
-            _refuse_dependent(X, design, "on this sample, in the outside regression", remedy)
+        given, precision = spread(self.coef, np.nan), self._precision(terms)
         with one_blas_thread(X):
-            if self.family == "quantile":
-                sizes = errors if root is None else np.linalg.norm(root, axis=1)
-                noise = 0.0 if self.includes_sample else effective_size(shares) / self.nobs
-                stated = None if sizes is None or self.includes_sample else spread(sizes, np.nan)
-                data, theta = families.quantile_equations(rows, self.tau, given, stated, noise)
-                conditions = _conditions(RegressionMoments(), data, theta, terms)
-            else:
-                conditions = _equations(rows, design, self.family, given)
+            used, kept = rare.usable(rows, self.family, given)
+            root, errors, digits = (p if p is None else spread(p, 0.0)[kept] for p in precision)
+            sizes = errors if root is None else np.linalg.norm(root, axis=1)
+            names = list(compress(terms, kept))
+            conditions = self._solved(rows.part(used, kept), design, names, given[kept], sizes)
+        if not used.all():
+            conditions = rare.on_all_rows(conditions, used, list(compress(terms, ~kept)))
         return replace(
             conditions,
-            root=None if root is None else spread(root, 0.0),
-            unknown=np.isnan(given),
-            errors=None if errors is None else spread(errors, 0.0),
-            rounding=None if digits is None or len(places) < 2 else spread(digits, 0.0),
+            root=root,
+            unknown=np.isnan(given[kept]),
+            errors=errors,
+            rounding=digits if len(places) > 1 else None,
         )
+
+    def _solved(
+        self,
+        rows: Regression,
+        design: FormulaDesign,
+        terms: list[str],
+        given: np.ndarray,
+        errors: np.ndarray | None,
+    ) -> Conditions:
+        """The equations, with the sample's estimates for the coefficients that are not given."""
+        if np.isnan(given).any() or self.family == "quantile":
+            remedy = "give every coefficient with cov= or nobs=, or merge rare levels"
+            _refuse_dependent(rows, terms, "on this sample, in the outside regression", remedy)
+        if self.family == "quantile":
+            noise = effective_size(rows.shares) / self.nobs
+            stated = (None, 0.0) if self.includes_sample else (errors, noise)
+            data, theta = families.quantile_equations(rows, self.tau, given, *stated)
+            return _conditions(RegressionMoments(), data, theta, terms)
+        found = _equations(rows, design, terms, self.family, given)
+        if errors is None or np.isinf(self.nobs):
+            return found
+        return replace(found, classical=families.classical_errors(rows, self.family, found.theta))
 
     def _places(self, terms: list[str]) -> list[int]:
         if self._named:
@@ -235,10 +256,9 @@ def _checked_family(family: str, tau: float | None) -> tuple[str, float]:
 
 
 def _equations(
-    rows: Regression, design: FormulaDesign, family: str, given: np.ndarray
+    rows: Regression, design: FormulaDesign, terms: list[str], family: str, given: np.ndarray
 ) -> Conditions:
     """The likelihood's equations, at the coefficients `given` and at estimates of the rest."""
-    families.check_response(family, rows.y, design.response)
     theta, moments = families.maximum_likelihood(rows, family, given), RegressionMoments(family)
     if theta is None:
         raise JaxqrError(
@@ -246,7 +266,7 @@ def _equations(
             f"{len(rows.y):,} rows: some terms predict {design.response} perfectly, or the given "
             f"coefficients are in other units; merge rare levels, or correct them"
         )
-    conditions = _conditions(moments, (rows.instruments, rows.Z, rows.y), theta, _terms(design))
+    conditions = _conditions(moments, (rows.instruments, rows.Z, rows.y), theta, terms)
     with np.errstate(all="ignore"):
         if not np.isfinite(conditions.values() ** 2).all():
             raise JaxqrError(
@@ -263,9 +283,9 @@ def _conditions(
     return Conditions(moments, data, theta, names, terms)
 
 
-def _refuse_dependent(X: np.ndarray, design: FormulaDesign, place: str, remedy: str) -> None:
-    if found := first_dependence(X, design.intercept):
-        term = _terms(design)[found[0]]
+def _refuse_dependent(rows: Regression, terms: list[str], place: str, remedy: str) -> None:
+    if found := first_dependence(rows.X, rows.intercept):
+        term = terms[found[0]]
         raise JaxqrError(f"{place}, {term} is a combination of the terms before it; {remedy}")
 
 

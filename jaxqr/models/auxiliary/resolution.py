@@ -26,6 +26,7 @@ class Resolved(NamedTuple):
     theta_names: list[str]
     open_moments: np.ndarray  # (r,) True where the moment has an unknown parameter
     guessed: bool = True  # whether the user gave a starting value for any
+    notes: tuple[str, ...] = ()
 
 
 def columns_of(aux: Any, available: Sequence[str] = ()) -> list[str]:
@@ -84,7 +85,8 @@ def resolve(
     names = list(compress((name for part in parts for name in part.moment_names), kept))
     open_moments = by_moment([part.free.any() for part in parts])[kept]
     guessed = not free.any() or any(part.free.all() and part.free.any() for part in parts)
-    return Resolved(information, names, _theta_names(parts), open_moments, guessed)
+    notes = tuple(note for part in parts for note in part.notes)
+    return Resolved(information, names, _theta_names(parts), open_moments, guessed, notes)
 
 
 def _sources(aux: Any) -> list[Source]:

@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.core.profile import MomentFunction, slopes
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
 from jaxqr.models.storage.format import Stored
@@ -28,6 +29,8 @@ class Conditions:
     unknown: Any = False  # for all of θ, or by coordinate
     errors: np.ndarray | None = None  # of that estimate, where there is no `root`; NaN if not given
     rounding: np.ndarray | None = None  # the units to which it and its `errors` were printed
+    classical: np.ndarray | None = None  # what `errors` that are not robust would be from one row
+    notes: tuple[str, ...] = ()
 
     @property
     def free(self) -> np.ndarray:
@@ -43,6 +46,23 @@ class Conditions:
     def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
         """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
         return self._linearised(shares)[1] / math.sqrt(nobs)
+
+    def pooled(self, shares: np.ndarray, nobs: float) -> "Conditions":
+        """With θ moved towards the sample's own estimate, as far as the sample outweighs `nobs`.
+
+        About a noisy θ the moments' squares hold its error too, and overstate their variance.
+        """
+        g = self.values()
+        if g.shape[1] != self.theta.size:
+            return self
+        sizes = _column_sizes(g)
+        slopes, miss = self.slopes(shares) / sizes[:, None], shares @ g / sizes
+        units = _column_sizes(slopes)
+        step = np.linalg.lstsq(slopes / units, -miss)[0] / units
+        moved = replace(self, theta=self.theta + step / (1 + nobs / effective_size(shares)))
+        with np.errstate(all="ignore"):
+            nearer = np.linalg.norm(shares @ moved.values() / sizes) < np.linalg.norm(miss)
+        return moved if nearer else self
 
     def influences(self, shares: np.ndarray) -> np.ndarray:
         """Rows by θ, whose products sum to the covariance of that estimate from one row."""

@@ -36,6 +36,7 @@ class Sample:
     design: FormulaDesign | ArrayDesign
     regressor: pd.Series | None  # the data's one column behind X, where there is just one
     borrowed: bool = False  # whether X is still the user's own array
+    notes: tuple[str, ...] = ()  # on how the auxiliary information was applied to these rows
 
     @property
     def terms(self) -> list[str]:

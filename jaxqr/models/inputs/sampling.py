@@ -28,13 +28,12 @@ class SamplingColumns(NamedTuple):
 
     def coded(self, kept: np.ndarray | slice) -> tuple[np.ndarray | None, Survey | None]:
         """The kept rows' clusters, and the rest of the design."""
-        clusters = [column.iloc[kept] for column in self.clusters]
         if self.method is not None:
             weights = None if self.weights is None else frames.numbers(self.weights)[kept]
             return None, self.method.survey([each.iloc[kept] for each in self.replicates], weights)
         if self.strata is not None:
-            return _stratified(self.strata.iloc[kept], clusters[0] if clusters else None)
-        codes = [_cluster_codes(column) for column in clusters]
+            return _stratified(self.strata, self.clusters[0] if self.clusters else None, kept)
+        codes = [_cluster_codes(column.iloc[kept]) for column in self.clusters]
         if len(codes) < 2:
             return codes[0] if codes else None, None
         cells, (coarser, finer) = _intersections(*codes), sorted(codes, key=np.max)
@@ -50,9 +49,11 @@ class Sampling:
         self, weights: Any, cluster: Any, strata: Any = None, replicate_weights: Any = None
     ) -> None:
         self.weights, self.clusters = weights, _listed(cluster)
-        self.strata, self.replicates = strata, replicate_weights
+        self.strata, self.replicates = next(iter(_listed(strata)), None), replicate_weights
         if len(self.clusters) > 2:
             raise JaxqrError(f"cluster has {len(self.clusters)} columns; give one or two")
+        if len(_listed(strata)) > 1:
+            raise JaxqrError("strata takes one column; make one that labels each combination")
         if len(self.clusters) == 2 and strata is not None:
             raise JaxqrError("strata take one cluster column: the first-stage units within them")
         if replicate_weights is None:
@@ -96,6 +97,7 @@ class Sampling:
 
 
 def _listed(cluster: Any) -> list[Any]:
+    """The columns of an argument that may hold several."""
     if cluster is None:
         return []
     if isinstance(cluster, pd.DataFrame):
@@ -120,17 +122,39 @@ def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0].astype("i4")
 
 
-def _stratified(column: pd.Series, cluster: pd.Series | None) -> tuple[np.ndarray | None, Survey]:
+def _stratified(
+    column: pd.Series, cluster: pd.Series | None, kept: np.ndarray | slice
+) -> tuple[np.ndarray | None, Survey]:
     """Surveys number their clusters afresh in each stratum, so labels count within a stratum."""
-    strata, labels = pd.factorize(column)
-    clusters = None if cluster is None else _intersections(strata, pd.factorize(cluster)[0])
-    firsts = slice(None) if clusters is None else np.unique(clusters, return_index=True)[1]
-    counts = np.bincount(strata[firsts])
-    if lonely := labels[counts < 2].tolist():
-        others = f" (and so have {len(lonely) - 1} other strata)" * (len(lonely) > 1)
+    drawn, labels = pd.factorize(column)
+    units, known = np.arange(len(drawn)), drawn >= 0
+    if cluster is not None:
+        within = pd.factorize(cluster)[0]
+        units, known = _intersections(drawn, within + 1), known & (within >= 0)
+
+    def count_units(rows: np.ndarray | slice) -> np.ndarray:
+        firsts = np.unique(units[rows], return_index=True)[1]
+        return np.bincount(drawn[rows][firsts], minlength=len(labels))
+
+    counts = count_units(kept)
+    lonely = counts == 1
+    if lonely.any() and (faults := labels[lonely & (count_units(known) == 1)].tolist()):
+        others = f" (and so have {len(faults) - 1} other strata)" * (len(faults) > 1)
         raise JaxqrError(
-            f"stratum {lonely[0]!r} of {column.name!r} has a single "
-            f"{'row' if clusters is None else 'cluster'} among the rows that are used{others}, "
-            f"which cannot show its variance; merge it with a similar stratum"
+            f"stratum {faults[0]!r} of {column.name!r} has a single "
+            f"{'row' if cluster is None else 'cluster'}{others}, which cannot show its variance; "
+            f"merge it with a similar stratum"
         )
-    return clusters, Survey(strata.astype(np.int32), df=np.float64(counts.sum() - len(counts)))
+    if counts.sum() < 2:
+        raise JaxqrError("the rows that are used lie in one cluster; standard errors need several")
+    # A subpopulation, or missing values, can leave one unit of several. Such strata are pooled,
+    # with each other or with a neighbour, which errs towards wider intervals.
+    pooled, alone = np.arange(len(labels)), np.flatnonzero(lonely)
+    if len(alone) == 1:
+        larger = np.flatnonzero(counts > 1)
+        pooled[alone] = larger[np.abs(larger - alone).argmin()]
+    else:
+        pooled[alone] = alone[:1]
+    strata = pd.factorize(pooled[drawn[kept]])[0].astype(np.int32)
+    clusters = None if cluster is None else pd.factorize(units[kept])[0].astype(np.int32)
+    return clusters, Survey(strata, df=np.float64(counts.sum() - strata.max() - 1))

@@ -7,12 +7,11 @@ from jaxqr.models.results.fitted import Fitted
 _FEW_TAIL_ROWS = 5
 _FEW_CLUSTERS = 20
 _FEW_LEVEL_ROWS = 10
-_JACKKNIFE_SCALE = 0.45  # a jackknife's is a half or more; the others' fall as replicates are added
 
 
 def notes_on(fit: Fitted) -> list[str]:
     problem, uncertainty, taus = fit.problem, fit.uncertainty, fit.taus
-    notes = list(fit.sample.design.notes)
+    notes = [*fit.sample.design.notes, *fit.sample.notes]
     if (ambiguous := ~np.asarray(fit.estimate.unique)).any():
         where = "" if problem.composite else f" at {_levels(taus[ambiguous])}"
         notes.append(
@@ -52,16 +51,13 @@ def _rough_errors(fit: Fitted) -> list[str]:
     count, units = fit.uncertainty.units
     if units != "rows" and count < _FEW_CLUSTERS:
         notes.append(f"With only {count} {units}, the standard errors are rough.")
-    if fit.se == "replicate" and not fit.bandwidth and _is_jackknife(problem.design.scales):
+    if problem.design.deletes_few_rows:
         notes.append(
-            "The jackknife is erratic for an exact fit, which moves in jumps. se='sandwich' "
-            "uses the same weights and covers better."
+            "Each replicate deletes only a row or a few, and quantiles move in jumps. So refits "
+            "(se='replicate', as in R's withReplicates) give erratic errors, and the default is "
+            "the sandwich on the same weights."
         )
     return notes
-
-
-def _is_jackknife(scales: np.ndarray | None) -> bool:
-    return scales is not None and scales.mean() > _JACKKNIFE_SCALE
 
 
 def _rare_columns(fit: Fitted) -> list[str]:

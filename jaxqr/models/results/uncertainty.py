@@ -112,7 +112,8 @@ class Uncertainty(NamedTuple):
 def choose_method(settings: Settings, problem: Problem) -> Settings:
     method = DEFAULT_METHOD if settings.method is None else settings.method
     if problem.design.replicates is not None and settings.method in (None, "boot"):
-        method = "replicate"
+        erratic = settings.method is None and problem.design.deletes_few_rows
+        method = DEFAULT_METHOD if erratic else "replicate"
     elif method == "replicate" and problem.design.replicates is None:
         raise JaxqrError("se='replicate' needs replicate_weights=; give them, or leave se out")
     if METHODS[arguments.one_of(method, "se", METHODS)].classical:

@@ -1,0 +1,214 @@
+"""Each kind of published source: coverage, harm and the size of `aux_test`.
+
+Every replicate draws a sample of n rows and, apart from it, the N rows behind the publication. Both
+come with replacement from one population, whose own exact fit is the truth. The larger n has half
+as many replicates.
+"""
+
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from running import generator, marked, show
+
+import jaxqr
+from jaxqr import ExternalRegression, KnownMeans, KnownQuantiles
+
+FORMULA, SLOPES, CELLS = "y ~ x1 + x2", ["x1", "x2"], ["sex", "region"]
+SIZES, SHARES = (200, 2000), (0.5, 20)  # n, and N over n
+ESTIMATORS = {"rq": jaxqr.rq, "cqr": jaxqr.cqr}
+POPULATIONS, SIMULATED_ROWS = ("simulated", "schools", "serum"), 1_000_000
+FULL, ERRORS_ALONE = "least squares, full covariance", "least squares, `se=` alone"
+
+
+def _simulated():
+    """The errors are skewed, and their spread grows with x1."""
+    rng, n = generator("published"), SIMULATED_ROWS
+    x1, noise = rng.uniform(0, 4, n), rng.normal(size=(3, n))
+    x2, sex = 0.5 * x1 + noise[0], rng.integers(2, size=n)
+    y = x1 + x2 + sex / 2 + (0.7 + 0.15 * x1) * (rng.gamma(6, size=n) - 6) / 6**0.5
+    return pd.DataFrame({"y": y, "x1": x1, "x2": x2, "sex": sex}).assign(
+        region=np.digitize(x1 + noise[1] / 2, [1.4, 2.6]),
+        ill=y + 2 * noise[2] > 3.5,
+        visits=rng.poisson(np.exp(0.3 * y - 0.5)),
+    )
+
+
+@cache
+def population(folder, name):
+    """Real columns take the names of the simulated ones whose part they play."""
+    if name == "simulated":
+        return _simulated()
+    rows = pd.read_csv(folder / f"{name}.csv")
+    if name == "schools":
+        columns = {"y": rows.api00, "x1": rows.meals, "x2": rows.ell, "sex": rows.stype == "E"}
+        columns |= {"region": np.digitize(rows.meals, [33, 67]), "ill": rows.api99 < 630}
+        columns["visits"] = rows["grad.sch"]
+    else:
+        columns = {"y": np.log(rows.kappa), "x1": rows.age, "x2": np.log(rows.creatinine)}
+        columns |= {"sex": rows.sex, "region": np.digitize(rows.age, [58, 70]), "ill": rows.death}
+        columns["visits"] = rows["flc.grp"]
+    return pd.DataFrame(columns).dropna(ignore_index=True)
+
+
+def printed(fitted, terms=slice(None)):
+    """Coefficients and errors as a journal has them: the errors to two digits, the rest alike."""
+    errors = pd.Series(np.sqrt(np.diag(fitted.cov)), fitted.coef.index)[terms]
+    places = (1 - np.floor(np.log10(errors))).astype(int)
+    return [{t: round(each[t], places[t]) for t in errors.index} for each in (fitted.coef, errors)]
+
+
+def _classical(rows, coef):
+    """With the errors that most programs print, which are not robust."""
+    Z = np.column_stack([np.ones(len(rows)), rows[SLOPES]])
+    variance = np.sum((rows.y.to_numpy() - Z @ coef.to_numpy()) ** 2) / (len(Z) - len(coef))
+    errors = np.sqrt(variance * np.linalg.inv(Z.T @ Z).diagonal())
+    return ExternalRegression(FORMULA, coef, se=errors, nobs=len(rows))
+
+
+def _regressions(rows):
+    def fitted(response, **model):
+        return ExternalRegression.fit(f"{response} ~ x1 + x2", rows, includes_sample=False, **model)
+
+    def table(fit, terms=slice(None), **more):
+        coef, se = printed(fit, terms)
+        return ExternalRegression(fit.formula, coef, se=se, family=fit.family, **more)
+
+    linear, logit = fitted("y"), fitted("ill", family="logit")
+    margins = 1.96 * np.sqrt(np.diag(logit.cov))[1:]
+    ends = np.exp(logit.coef[SLOPES].to_numpy()[:, None] + np.outer(margins, [-1, 1]))
+    ratios = {"ci": ends, "family": "logit", "exponentiated": True}
+    poisson, upper = fitted("visits", family="poisson"), fitted("y", family="quantile", tau=0.75)
+    survey = {"nobs": len(rows), "survey": "one"}
+    return {
+        FULL: (3, linear),
+        ERRORS_ALONE: (3, table(linear)),
+        "least squares, classical `se=` and `nobs=`": (3, _classical(rows, linear.coef)),
+        "one of its slopes": (1, table(linear, ["x1"])),
+        "two odds ratios, `ci=`": (
+            2,
+            ExternalRegression(logit.formula, np.exp(logit.coef[SLOPES]), **ratios),
+        ),
+        "probit, `se=`": (3, table(fitted("ill", family="probit"))),
+        "Poisson, `nobs=`": (
+            3,
+            ExternalRegression(poisson.formula, poisson.coef, nobs=len(rows), family="poisson"),
+        ),
+        "median regression, `se=`": (3, table(fitted("y", family="quantile"))),
+        "two slopes at τ = 0.75, `nobs=`": (
+            2,
+            ExternalRegression(
+                FORMULA, upper.coef[SLOPES], nobs=len(rows), family="quantile", tau=0.75
+            ),
+        ),
+        "two slopes and three means of one survey": (
+            5,
+            [
+                table(linear, SLOPES, **survey),
+                KnownMeans({"y": rows.groupby("region").y.mean()}, by="region", **survey),
+            ],
+        ),
+    }
+
+
+def _tables(rows):
+    cells, everyone = rows.groupby(CELLS).y, 1e6
+    counts = {"sex": rows.groupby(["region", "sex"]).size() * everyone / len(rows)}
+    totals = {"y": rows.groupby("region").y.sum() * everyone / len(rows)}
+    weighted_up = {"by": "region", "population": everyone, "nobs": len(rows)}
+    quartiles = rows.groupby("region").y.quantile([0.25, 0.75])
+    return {
+        "counts in six cells, and three totals": (8, KnownMeans(counts | totals, **weighted_up)),
+        "means in six cells, `se=`": (
+            6,
+            KnownMeans({"y": cells.mean()}, by=CELLS, se={"y": cells.sem()}),
+        ),
+        "two quartiles in three groups": (
+            6,
+            KnownQuantiles("y", quartiles, by="region", nobs=len(rows)),
+        ),
+    }
+
+
+def sources(rows):
+    """By name, the degrees of freedom that the test should have, and the source."""
+    return _regressions(rows) | _tables(rows)
+
+
+def _outcome(estimator, sample, aux, df=0):
+    """The slopes and their intervals' ends; the test's p-value; whether its degrees are `df`."""
+    try:
+        fit = estimator(FORMULA, sample, aux=aux)
+    except jaxqr.JaxqrError:
+        return [np.nan] * 6 + [0, 1]
+    test = (fit.aux_test.pvalue, fit.aux_test.df == df) if aux else (1, 1)
+    found = np.array([fit.estimate.coefficients, *fit.uncertainty.interval(0.05)])
+    return [*found[:, -len(SLOPES) :].ravel(), *test]
+
+
+def replicate(folder, name, n, stream):
+    """By N, source (the first is none) and estimator."""
+    everyone, rng = population(folder, name), generator("published", name, n, stream)
+
+    def draw(size):
+        return everyone.take(rng.integers(len(everyone), size=int(size))).reset_index(drop=True)
+
+    sample = draw(n)
+    unaided = [_outcome(each, sample, None) for each in ESTIMATORS.values()]
+
+    def aided(rows):
+        try:
+            found = sources(rows).values()
+        except jaxqr.JaxqrError:  # such a survey could not have published all its figures
+            return aided(draw(len(rows)))
+        return [[_outcome(e, sample, aux, df) for e in ESTIMATORS.values()] for df, aux in found]
+
+    return [[unaided, *aided(draw(share * n))] for share in SHARES]
+
+
+@cache
+def truth(folder, name):
+    fits = (each(FORMULA, population(folder, name), bandwidth=0) for each in ESTIMATORS.values())
+    return np.array([fit.params[SLOPES] for fit in fits])
+
+
+def report(folder, name, results):
+    """`results` holds the replicates for each of `SIZES`."""
+    names, true = list(sources(population(folder, name)[:5000])), truth(folder, name)
+
+    def squared_errors(found):
+        return (found[..., :2] - true) ** 2
+
+    def cell(found, place):
+        own, errors = found[:, place], squared_errors(found[:, place])
+        solved = np.isfinite(errors)
+        covered = ((own[..., 2:4] <= true) & (true <= own[..., 4:6])).sum(axis=0) / solved.sum(0)
+        ratio = np.nansum(errors, axis=0) / (squared_errors(found[:, 0]) * solved).sum(axis=0)
+        ends = "–".join(marked(end, 0.92, 0.98, 2) for end in (covered.min(), covered.max()))
+        rejected = marked(np.mean(own[:, 0, 6] < 0.05), 0.03, 0.08)
+        wrong_df = "" if own[..., 7].all() else f"; **wrong df in {1 - own[..., 7].mean():.1%}**"
+        refused = "" if solved.all() else f"; {1 - solved.mean():.1%} refused"
+        return f"{ends}; {marked(ratio.max(), 0, 1.03, 2)}; {rejected}{wrong_df}{refused}"
+
+    columns = [results[j][:, k] for j, k in product(range(len(SIZES)), range(len(SHARES)))]
+    header = [f"n = {n:,}, N = {int(n * share):,}" for n, share in product(SIZES, SHARES)]
+    rows = [[each, *(cell(found, j + 1) for found in columns)] for j, each in enumerate(names)]
+
+    def against_full(found):
+        alone, full = (found[:, 1 + names.index(each)] for each in (ERRORS_ALONE, FULL))
+        ratio = np.nanmean(squared_errors(alone), axis=0) / np.nanmean(squared_errors(full), axis=0)
+        return "–".join(marked(end, 0.9, 1.1, 2) for end in (ratio.min(), ratio.max()))
+
+    rows.append(["MSE of `se=` alone over the full covariance's", *map(against_full, columns)])
+    title = f"{name}: coverage; greatest MSE over the unaided; rejections by aux_test"
+    show(title, ["source", *header], rows)
+
+
+def published(run, options):
+    for name in options.populations:
+        found = [
+            run(replicate, options.folder, name, n, times=1 if n == SIZES[0] else 0.5)
+            for n in SIZES
+        ]
+        report(options.folder, name, found)
