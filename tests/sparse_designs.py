@@ -3,10 +3,10 @@
 import numpy as np
 
 
-def random_problem(seed):
+def random_problem(seed, rows=(5, 20, 50), columns=(1, 4, 15, 70)):
     """X, y, the levels, row weights and each slope's penalty."""
     rng = np.random.default_rng(seed)
-    n, p = rng.choice([5, 20, 50]), rng.choice([1, 4, 15, 70])
+    n, p = rng.choice(rows), rng.choice(columns)
     X = rng.normal(size=(n, p))
     X = [X, 1.0 * (X > 0.5), np.exp(2 * X), X[:, :1] + X / 50, X.round()][rng.integers(5)]
     if rng.random() < 0.3:

@@ -15,9 +15,12 @@ from jaxqr.core.status import Status
 from jaxqr.core.tolerances import tolerances
 from jaxqr.errors import JaxqrError
 from jaxqr.runtime.limits import check_size
+from jaxqr.runtime.penalised.interior import Answer, Part, solve_inside
 
 # A column is kept if its gradient reaches this share of its cost.
-_EXACT_SHARE, _SMOOTHED_SHARE = 0.75, 0.85
+# The interior point method must start afresh when one joins, so it keeps more.
+_PIVOTS_SHARE, _INTERIOR_SHARE, _SMOOTHED_SHARE = 0.75, 0.6, 0.85
+_FEWEST_INTERIOR_COEFFICIENTS = 24  # with fewer, or with one level, pivots are faster
 _SPARE_COLUMNS = 30  # as many new columns may join at once as are in use, and these
 _SPARE_PAIRS, _PAIRS_MARGIN, _MORE_PAIRS = 400, 1.3, 3
 _FEW_WRONG_PAIRS = 0.1  # of those in play; beyond it the fit has strayed, and starts again
@@ -96,7 +99,8 @@ def solve_smoothed(task: smoothed.Task, kernel: str, start: Solved) -> Solved:
 
 def solve_exact(data: Data, costs: np.ndarray, start: Solved) -> Solved:
     levels, steps = len(data.taus), 0
-    kept = _first_columns(start, costs, levels, _EXACT_SHARE)
+    share = _PIVOTS_SHARE if levels == 1 else _INTERIOR_SHARE
+    kept = _first_columns(start, costs, levels, share)
     part = _on_columns(data, kept)
     first = _residuals(part, start.coefficients[kept])
     distances, here = abs(first), start
@@ -120,7 +124,7 @@ def solve_exact(data: Data, costs: np.ndarray, start: Solved) -> Solved:
             return found._replace(gradients=gradients, pairs_needed=needed, steps=steps)
         if wrong.any():
             in_play |= wrong | _nearest(abs(residuals), count // 2, found)
-        kept[_joining(gradients, _EXACT_SHARE * costs, kept)] = True
+        kept[_joining(gradients, share * costs, kept)] = True
         part = _on_columns(data, kept)
 
 
@@ -150,18 +154,29 @@ def _solve_part(
     columns, pairs = np.flatnonzero(kept), np.flatnonzero(in_play)
     scores, d = np.where(in_play, 0, sides), len(columns)
     check_size(len(pairs), 2 * d, "the exact penalised fit", "smooth it, with bandwidth='auto'")
-    level, row = np.divmod(pairs, len(part.y))
-    program = exact.program_of(part, costs[kept], level, row, _score_sums(part, scores))
-    basic = np.arange(d + len(pairs)) < d
-    basic[columns.searchsorted(start.loose)] = False
-    basic[d + pairs.searchsorted(start.pairs)] = True
-    vertex = exact.solve_program(program, np.flatnonzero(basic), np.flatnonzero(~basic))
-    if not vertex.certified:
+    task, found = Part(part, costs[kept], pairs, _score_sums(part, scores)), None
+    if len(part.taus) > 1 and d >= _FEWEST_INTERIOR_COEFFICIENTS:
+        found = solve_inside(task, start.coefficients[kept])
+    if found is None:
+        found = _pivot(task, columns.searchsorted(start.loose), pairs.searchsorted(start.pairs))
+    elif not found.certified:
+        found = _pivot(task, found.loose, found.through)
+    if not found.certified:
         return None, scores
     coefficients = np.zeros(len(costs))
-    coefficients[kept], scores.flat[pairs] = vertex.coefficients, vertex.scores[d:]
-    loose, through = vertex.others[vertex.others < d], vertex.basis[vertex.basis >= d] - d
-    found = Solved(
-        coefficients, start.gradients, columns[loose], pairs[through], 0, int(vertex.steps)
+    coefficients[kept], scores.flat[pairs] = found.coefficients, found.scores
+    basis = columns[found.loose], pairs[found.through]
+    return Solved(coefficients, start.gradients, *basis, steps=found.steps), scores
+
+
+def _pivot(part: Part, loose: np.ndarray, through: np.ndarray) -> Answer:
+    """From the vertex at which these coefficients are fixed by these pairs."""
+    (level, row), d = np.divmod(part.pairs, len(part.data.y)), len(part.costs)
+    program = exact.program_of(part.data, part.costs, level, row, part.outside)
+    basic = np.arange(d + len(row)) < d
+    basic[loose], basic[d + through] = False, True
+    vertex = exact.solve_program(program, np.flatnonzero(basic), np.flatnonzero(~basic))
+    basis = vertex.others[vertex.others < d], vertex.basis[vertex.basis >= d] - d
+    return Answer(
+        vertex.coefficients, vertex.scores[d:], vertex.certified, *basis, int(vertex.steps)
     )
-    return found, scores

@@ -1,0 +1,147 @@
+"""An exact penalised optimum by the interior point method, proved by its duality gap.
+
+With K levels, pivots are several times as many as with one, and each has K times the pairs. The
+normal equations do not grow at all, since a row's pairs share its x. Nor do ties slow the method,
+and a weak penalty on many columns ties the levels to one another.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.data import Data
+from jaxqr.core.numerics import eager
+from jaxqr.core.solvers import interior
+from jaxqr.core.tolerances import tolerances
+
+_SMALL = tolerances(np.dtype(float))
+# In the units of the standard y. The first suits the start from a neighbouring strength.
+_SCALES = 0.002, 0.05
+# Above this gap, float32 serves for the normal equations, if it leaves them this share of a pivot.
+_ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-3, 1e-4
+_RIDGES = interior.RIDGE * _SMALL.rounding, _SMALL.negligible  # the second if the first fails
+_CLEARLY_OFF = 0.01  # the nearness to 0 of a coefficient that is certainly not 0
+_CANDIDATES_PER_COEFFICIENT, _LEAST_MERIT = 1.5, 1e-6
+
+
+class Part(NamedTuple):
+    """A problem on some pairs k n + i, while the others keep their scores."""
+
+    data: Data
+    costs: np.ndarray
+    pairs: np.ndarray
+    outside: np.ndarray  # Σ score · z over the other pairs
+
+
+class Answer(NamedTuple):
+    coefficients: np.ndarray
+    scores: np.ndarray  # of the part's pairs
+    certified: bool
+    loose: np.ndarray  # of a vertex there or nearby: the coefficients that it does not hold at 0
+    through: np.ndarray  # and as many places among the pairs
+    steps: int
+
+
+class _Lines(NamedTuple):
+    """A line for each coefficient's cost and then one for each pair, as `interior.Columns`."""
+
+    X: np.ndarray  # the rows that have a pair
+    rough_X: np.ndarray  # in float32, whose products take half the time
+    level: np.ndarray
+    row: np.ndarray
+    outside: np.ndarray
+
+    @property
+    def levels(self) -> int:
+        return len(self.outside) - self.X.shape[1]
+
+    def zeros(self) -> np.ndarray:
+        return np.zeros_like(self.outside)
+
+    def fitted(self, coefficients: np.ndarray) -> np.ndarray:
+        by_pair = coefficients[self.level] + (self.X @ coefficients[self.levels :])[self.row]
+        return np.concatenate([coefficients, by_pair])
+
+    def sums(self, scores: np.ndarray) -> np.ndarray:
+        own, by_pair = scores[: len(self.outside)], scores[len(self.outside) :]
+        by_level = np.bincount(self.level, by_pair, self.levels)
+        by_slope = np.bincount(self.row, by_pair, len(self.X)) @ self.X
+        return own + np.concatenate([by_level, by_slope]) + self.outside
+
+    def solve(self, factors: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        sums = self.sums(scores).astype(factors.dtype)
+        return eager.solve_factorised(factors, sums).astype(float)
+
+    def factorise(self, curvatures: np.ndarray, gap: float) -> np.ndarray:
+        if gap > _ROUGH_GAP:
+            root, least_pivot = self._root(self.rough_X, curvatures, 0)
+            if least_pivot > _LEAST_ROUGH_PIVOT:
+                return root
+        root, least_pivot = self._root(self.X, curvatures, _RIDGES[0])
+        return root if least_pivot > 0 else self._root(self.X, curvatures, _RIDGES[1])[0]
+
+    def _root(
+        self, X: np.ndarray, curvatures: np.ndarray, ridge: float
+    ) -> tuple[np.ndarray, float]:
+        """The lower Cholesky factor or NaN, and the least pivot as a share of its diagonal."""
+        from scipy.linalg.lapack import get_lapack_funcs
+
+        levels, size = self.levels, len(self.outside)
+        by_pair, matrix = np.zeros((levels, len(X)), X.dtype), np.empty((size, size), X.dtype)
+        by_pair[self.level, self.row] = curvatures[size:]
+        scaled = X * np.sqrt(by_pair.sum(axis=0))[:, None]
+        matrix[levels:, levels:] = scaled.T @ scaled
+        matrix[:levels] = np.hstack([np.diag(by_pair.sum(axis=1)), by_pair @ X])
+        matrix[:, :levels] = matrix[:levels].T
+        diagonal = (1 + ridge) * matrix.diagonal() + curvatures[:size]
+        np.fill_diagonal(matrix, diagonal)
+        cholesky = get_lapack_funcs("potrf", (matrix,))
+        upper, failed = cholesky(matrix.T, overwrite_a=True, clean=False)
+        root = upper.T * np.nan if failed else upper.T
+        return root, (root.diagonal() ** 2 / diagonal).min()
+
+
+def solve_inside(part: Part, start: np.ndarray) -> Answer | None:
+    """None where the method does not converge, as when too many pairs are left out."""
+    data, size, (level, row) = part.data, len(start), np.divmod(part.pairs, len(part.data.y))
+    rows, places = np.unique(row, return_inverse=True)
+    X, unit = data.X if len(rows) == len(data.y) else data.X[rows], data.weights[row].mean()
+    lines = _Lines(X, X.astype(np.float32), level, places, part.outside / unit)
+    targets = np.append(np.zeros(size), data.y[row])
+    taus = np.append(np.full(size, 0.5), data.taus[level])
+    weights = np.append(2 * part.costs, data.weights[row]) / unit
+    for scale in np.array(_SCALES):
+        point = interior.minimise(lines, targets - lines.fitted(start), taus, weights, scale)
+        if not point.gap < _SMALL.quarter_digits:
+            return None
+        # At least 1 for the lines on the fit, and less the further off it they are.
+        nearness = np.minimum(point.rise, point.fall) * scale / abs(point.over - point.under)
+        nearness = np.where(weights > 0, nearness, 0)
+        zero = nearness[:size] >= 1
+        coefficients = np.where(zero, 0, start + point.move)
+        scores, residuals = weights * (taus - point.rise), targets - lines.fitted(coefficients)
+        losses = weights * residuals * (taus - (residuals < 0))
+        # An imbalance adds to the gap only its product with the coefficients' own error.
+        certified = bool(
+            (losses - scores * residuals).sum() <= _SMALL.constraint * min(losses.sum(), 1 / unit)
+            and abs(lines.sums(scores)).max() * unit <= _SMALL.half_digits
+            and (nearness[:size][~zero] < _CLEARLY_OFF).all()
+        )
+        if certified:
+            break
+    basis = _basis(lines, nearness)
+    return Answer(coefficients, scores[size:] * unit, certified, *basis, int(point.steps))
+
+
+def _basis(lines: _Lines, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Elimination picks independent lines, the nearest first, for the coefficients off 0."""
+    own, by_pair = np.split(nearness, [len(lines.outside)])
+    moving = np.flatnonzero(own < 1)
+    if not len(moving):
+        return moving, moving
+    pairs = np.argsort(-by_pair)[: int(_CANDIDATES_PER_COEFFICIENT * len(moving)) + 1]
+    Z = np.hstack([np.eye(lines.levels)[lines.level[pairs]], lines.X[lines.row[pairs]]])
+    Z = np.vstack([np.eye(len(moving)), Z[:, moving]])
+    merits = np.clip(np.append(own[moving], by_pair[pairs]), _LEAST_MERIT, 1)
+    chosen = eager.pivot_rows(Z * merits[:, None]) - len(moving)
+    return np.delete(moving, chosen[chosen < 0]), pairs[chosen[chosen >= 0]]
