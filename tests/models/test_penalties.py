@@ -121,6 +121,14 @@ def test_cross_validation_is_the_loss_of_fits_that_give_a_fold_no_weight():
     assert path.select("cv", folds=folds).strength == strengths[expected.argmin()]
 
 
+def test_the_bic_keeps_idle_columns_out_in_the_tail():
+    wrong = 0
+    for seed in range(12):
+        path = jaxqr.path(*sparse_truth(400, 30, seed), 0.95, penalty="adaptive", strengths=12)
+        wrong += len(set(path.select("bic").selected) - {"x1", "x2", "x5"})
+    assert wrong <= 3  # the textbook's criterion lets in about two in each sample
+
+
 def test_random_folds_keep_clusters_whole_and_share_out_strata(frame):
     design = {"cluster": "firm", "strata": frame.firm % 4}
     fit = jaxqr.rq(FORMULA, frame, penalty="lasso", strength=0.1, **design)

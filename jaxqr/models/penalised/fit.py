@@ -46,6 +46,14 @@ class Choice(NamedTuple):
     rule: str | None
     path: Any
 
+    @property
+    def at_the_end(self) -> bool:
+        """Whether a rule took the path's least strength, while more slopes could still enter."""
+        waiting = (self.point.slopes == 0) & np.isfinite(self.point.l1)
+        return bool(
+            self.rule and self.point.strengths[0] == self.path.strengths[-1] and waiting.any()
+        )
+
 
 class PenalisedFit(Fit):
     """A penalised fit. It predicts as any other does, and has no standard errors."""
@@ -145,10 +153,7 @@ class PenalisedFit(Fit):
     @property
     def notes(self) -> list[str]:
         notes = [*self.sample.design.notes, f"No standard errors: {NO_ERRORS}."]
-        if any(
-            choice.rule and choice.point.strengths[0] == choice.path.strengths[-1]
-            for choice in self._choices
-        ):
+        if any(choice.at_the_end for choice in self._choices):
             notes.append("The least strength on the path did best, so a weaker one may do better.")
         return notes
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxqr.core.numerics.eager import group_sums
 from jaxqr.core.tolerances import tolerances
-from jaxqr.core.weighted import effective_size
+from jaxqr.core.weighted import effective_size, level_covariance
 from jaxqr.estimation.problem import Problem
 from jaxqr.runtime.penalised.path import Trace, Tracer
 from jaxqr.runtime.penalised.penalties import Penalty
@@ -41,7 +41,7 @@ def row_losses(
 
 
 def bic(problem: Problem, trace: Trace, scale: float) -> np.ndarray:
-    """2n log(loss) + slopes × (log n + 2 log p), after Chen and Chen (2008).
+    """2n log(loss) / κ + slopes × (log n + 2 log p), after Chen and Chen (2008).
 
     Outliers are drawn in first. One of them could otherwise swell the loss until no gain in fit
     showed in its logarithm.
@@ -50,8 +50,19 @@ def bic(problem: Problem, trace: Trace, scale: float) -> np.ndarray:
     loss = row_losses(trace, problem.X, problem.y, problem.taus, _FAR * scale) @ shares
     loss = np.maximum(loss, tolerances(loss.dtype).negligible * scale)
     rows, slopes = effective_size(shares), np.count_nonzero(trace.slopes, axis=1)
-    criterion = 2 * rows * np.log(loss) + slopes * (np.log(rows) + 2 * np.log(p))
+    criterion = 2 * rows * np.log(loss) / _inflation(problem.taus) + slopes * (
+        np.log(rows) + 2 * np.log(p)
+    )
     return np.where(slopes > max(_MOST_COLUMNS_PER_ROW * rows, slopes.min()), np.inf, criterion)
+
+
+def _inflation(taus: np.ndarray) -> float:
+    """κ: under logistic errors, an idle slope lowers 2n log(loss) by κ times a χ²(1).
+
+    It is 1 for many even levels, 1.4 at the median, 3.1 at τ = 0.9 and 18 at τ = 0.99.
+    """
+    losses = -taus * np.log(taus) - (1 - taus) * np.log1p(-taus)
+    return float(level_covariance(taus).mean() / (np.mean(taus * (1 - taus)) * losses.mean()))
 
 
 def first_least(criterion: np.ndarray) -> int:

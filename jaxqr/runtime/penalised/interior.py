@@ -5,6 +5,7 @@ normal equations do not grow at all, since a row's pairs share its x. Nor do tie
 and a weak penalty on many columns ties the levels to one another.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,13 @@ from jaxqr.core.solvers import interior
 from jaxqr.core.tolerances import tolerances
 
 _SMALL = tolerances(np.dtype(float))
-# In the units of the standard y. The first suits the start from a neighbouring strength.
-_SCALES = 0.002, 0.05
+# The method's scale is a share of the start's mean residual, in the units of the standard y.
+_SCALE_SHARE, _LEAST_SCALE, _FAR = 0.1, 0.002, 3
+_ATTEMPTS = np.array([1, 10])  # times that scale; another one takes another way to the optimum
 # Above this gap, float32 serves for the normal equations, if it leaves them this share of a pivot.
 _ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-3, 1e-4
 _RIDGES = interior.RIDGE * _SMALL.rounding, _SMALL.negligible  # the second if the first fails
+_FITTED_ROUNDINGS = 64
 _CLEARLY_OFF = 0.01  # the nearness to 0 of a coefficient that is certainly not 0
 _CANDIDATES_PER_COEFFICIENT, _LEAST_MERIT = 1.5, 1e-6
 
@@ -57,6 +60,9 @@ class _Lines(NamedTuple):
 
     def zeros(self) -> np.ndarray:
         return np.zeros_like(self.outside)
+
+    def design(self, pairs: np.ndarray) -> np.ndarray:
+        return np.hstack([np.eye(self.levels)[self.level[pairs]], self.X[self.row[pairs]]])
 
     def fitted(self, coefficients: np.ndarray) -> np.ndarray:
         by_pair = coefficients[self.level] + (self.X @ coefficients[self.levels :])[self.row]
@@ -101,36 +107,70 @@ class _Lines(NamedTuple):
         return root, (root.diagonal() ** 2 / diagonal).min()
 
 
+class _Loss(NamedTuple):
+    """By line."""
+
+    targets: np.ndarray
+    taus: np.ndarray
+    weights: np.ndarray
+
+    def closes(self, lines: _Lines, coefficients: np.ndarray, scores: np.ndarray) -> bool:
+        """Whether the duality gap is nothing beside the loss, or is only rounding."""
+        residuals, total = (
+            self.targets - lines.fitted(coefficients),
+            self.weights[len(coefficients) :].sum(),
+        )
+        losses = self.weights * residuals * (self.taus - (residuals < 0))
+        resolution = _FITTED_ROUNDINGS * _SMALL.rounding * (1 + abs(coefficients).sum())
+        allowed = _SMALL.constraint * min(losses.sum(), total) + resolution * total
+        return bool((losses - scores * residuals).sum() <= allowed)
+
+
 def solve_inside(part: Part, start: np.ndarray) -> Answer | None:
     """None where the method does not converge, as when too many pairs are left out."""
     data, size, (level, row) = part.data, len(start), np.divmod(part.pairs, len(part.data.y))
     rows, places = np.unique(row, return_inverse=True)
     X, unit = data.X if len(rows) == len(data.y) else data.X[rows], data.weights[row].mean()
     lines = _Lines(X, X.astype(np.float32), level, places, part.outside / unit)
-    targets = np.append(np.zeros(size), data.y[row])
-    taus = np.append(np.full(size, 0.5), data.taus[level])
-    weights = np.append(2 * part.costs, data.weights[row]) / unit
-    for scale in np.array(_SCALES):
-        point = interior.minimise(lines, targets - lines.fitted(start), taus, weights, scale)
+    loss = _Loss(
+        np.append(np.zeros(size), data.y[row]),
+        np.append(np.full(size, 0.5), data.taus[level]),
+        np.append(2 * part.costs, data.weights[row]) / unit,
+    )
+    residuals = loss.targets - lines.fitted(start)
+    typical = np.minimum(abs(residuals[size:]), _FAR).mean()
+    for scale in _ATTEMPTS * max(_SCALE_SHARE * typical, _LEAST_SCALE):
+        point = interior.minimise(lines, residuals, *loss[1:], scale)
         if not point.gap < _SMALL.quarter_digits:
             return None
         # At least 1 for the lines on the fit, and less the further off it they are.
         nearness = np.minimum(point.rise, point.fall) * scale / abs(point.over - point.under)
-        nearness = np.where(weights > 0, nearness, 0)
-        zero = nearness[:size] >= 1
-        coefficients = np.where(zero, 0, start + point.move)
-        scores, residuals = weights * (taus - point.rise), targets - lines.fitted(coefficients)
-        losses = weights * residuals * (taus - (residuals < 0))
+        nearness = np.where(loss.weights > 0, nearness, 0)
+        scores, basis = loss.weights * (loss.taus - point.rise), _basis(lines, nearness)
         # An imbalance adds to the gap only its product with the coefficients' own error.
-        certified = bool(
-            (losses - scores * residuals).sum() <= _SMALL.constraint * min(losses.sum(), 1 / unit)
-            and abs(lines.sums(scores)).max() * unit <= _SMALL.half_digits
-            and (nearness[:size][~zero] < _CLEARLY_OFF).all()
-        )
-        if certified:
+        balanced = abs(lines.sums(scores)).max() * unit <= _SMALL.half_digits
+        coefficients = _vertex(lines, loss, *basis)
+        closed = loss.closes(lines, coefficients, scores)
+        if not closed:  # The optimum is a whole face, and that vertex lies off it.
+            zero = nearness[:size] >= 1
+            coefficients = np.where(zero, 0, start + point.move)
+            clear = bool((nearness[:size][~zero] < _CLEARLY_OFF).all())
+            closed = clear and loss.closes(lines, coefficients, scores)
+        if certified := bool(balanced and closed):
             break
-    basis = _basis(lines, nearness)
     return Answer(coefficients, scores[size:] * unit, certified, *basis, int(point.steps))
+
+
+def _vertex(lines: _Lines, loss: _Loss, loose: np.ndarray, through: np.ndarray) -> np.ndarray:
+    coefficients = lines.zeros()
+    size = len(coefficients)
+    with suppress(np.linalg.LinAlgError):
+        targets = loss.targets[size + through]
+        coefficients[loose] = np.linalg.solve(lines.design(through)[:, loose], targets)
+    # Ties can put a loose coefficient at 0.
+    return np.where(
+        (abs(coefficients) < _SMALL.negligible) & (loss.weights[:size] > 0), 0, coefficients
+    )
 
 
 def _basis(lines: _Lines, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,9 +179,11 @@ def _basis(lines: _Lines, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     moving = np.flatnonzero(own < 1)
     if not len(moving):
         return moving, moving
-    pairs = np.argsort(-by_pair)[: int(_CANDIDATES_PER_COEFFICIENT * len(moving)) + 1]
-    Z = np.hstack([np.eye(lines.levels)[lines.level[pairs]], lines.X[lines.row[pairs]]])
-    Z = np.vstack([np.eye(len(moving)), Z[:, moving]])
+    # Ties put many pairs of some levels on the fit, so every level's own nearest is a candidate.
+    order = np.argsort(-by_pair)
+    firsts = order[np.unique(lines.level[order], return_index=True)[1]]
+    pairs = np.union1d(order[: int(_CANDIDATES_PER_COEFFICIENT * len(moving))], firsts)
+    Z = np.vstack([np.eye(len(moving)), lines.design(pairs)[:, moving]])
     merits = np.clip(np.append(own[moving], by_pair[pairs]), _LEAST_MERIT, 1)
     chosen = eager.pivot_rows(Z * merits[:, None]) - len(moving)
     return np.delete(moving, chosen[chosen < 0]), pairs[chosen[chosen >= 0]]

@@ -17,6 +17,7 @@ from jaxqr.runtime.penalised.screening import Solved
 _TOLERANCE = 1e-6  # of a smoothed fit, in the gradient's standard errors
 # Screening needs near neighbours, so a fall in strength beyond this ratio is taken in stages.
 _LONGEST_FALL, _MOST_STAGES = 0.65, 12
+_FEW_COLUMNS = 60  # on so few, an exact fit gains less by stages than they cost
 
 
 class Stop(NamedTuple):
@@ -68,7 +69,8 @@ class Lasso:
         """The answer at `strength`, from that at a greater one."""
         if strength >= start.strength:
             return start
-        for _ in range(_MOST_STAGES):
+        staged = self.bandwidth or len(self.factors) > _FEW_COLUMNS
+        for _ in range(_MOST_STAGES if staged else 0):
             if (stage := _LONGEST_FALL * start.strength) <= strength:
                 break
             start = Stop(stage, self.solve(self.penalties(stage), start.solved))

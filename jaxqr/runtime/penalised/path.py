@@ -28,6 +28,7 @@ _IDLE_SHARE = 0.05
 _MOST_REWEIGHTINGS, _SETTLED_SHARES = 5, 1e-3
 # A default path ends at the lesser of these shares of its first strength and the gradient's noise.
 _TALL_ENDS, _WIDE_ENDS = (0.01, 0.1), (0.05, 0.5)
+_CROWDED_END = 0.4
 _TIED = tolerances(np.dtype(float)).negligible
 _TRANSPOSED_ROWS = 256
 
@@ -140,7 +141,12 @@ class Tracer:
             # The weight of a slope that is one standard error from 0.
             noise *= self.pilot.scale**2 / self.rows
         first = lasso.top.strength or noise
-        return np.geomspace(first, min(ends[0] * first, ends[1] * noise), count)
+        last = min(ends[0] * first, ends[1] * noise)
+        if self.penalty.kind != "adaptive" and len(plain) > self.rows:
+            # Here noise alone lets in a column for each row. Further on, fits only interpolate.
+            crowded = -NormalDist().inv_cdf(self.rows / len(plain) / 2) * noise
+            last = max(last, _CROWDED_END * min(crowded, first))
+        return np.geomspace(first, last, count)
 
     def trace(self, strengths: np.ndarray) -> Trace:
         """`strengths` decrease."""

@@ -20,7 +20,6 @@ from jaxqr.runtime.penalised.interior import Answer, Part, solve_inside
 # A column is kept if its gradient reaches this share of its cost.
 # The interior point method must start afresh when one joins, so it keeps more.
 _PIVOTS_SHARE, _INTERIOR_SHARE, _SMOOTHED_SHARE = 0.75, 0.6, 0.85
-_FEWEST_INTERIOR_COEFFICIENTS = 24  # with fewer, or with one level, pivots are faster
 _SPARE_COLUMNS = 30  # as many new columns may join at once as are in use, and these
 _SPARE_PAIRS, _PAIRS_MARGIN, _MORE_PAIRS = 400, 1.3, 3
 _FEW_WRONG_PAIRS = 0.1  # of those in play; beyond it the fit has strayed, and starts again
@@ -120,7 +119,8 @@ def solve_exact(data: Data, costs: np.ndarray, start: Solved) -> Solved:
             continue
         gradients, here = abs(_score_sums(data, scores)), found
         if not wrong.any() and (gradients <= costs)[~kept].all():
-            needed = int((distances <= distances.max(where=crossed, initial=0)).sum())
+            furthest = distances.max(where=crossed, initial=0)
+            needed = int(((distances > _TIED) & (distances <= furthest)).sum())
             return found._replace(gradients=gradients, pairs_needed=needed, steps=steps)
         if wrong.any():
             in_play |= wrong | _nearest(abs(residuals), count // 2, found)
@@ -134,10 +134,11 @@ def _residuals(data: Data, coefficients: np.ndarray) -> np.ndarray:
 
 
 def _nearest(distances: np.ndarray, count: int, vertex: Solved) -> np.ndarray:
-    """A mask of the `count` nearest pairs, of all that are tied with the fit, and of its basis."""
+    """A mask of the pairs that are tied with the fit, of `count` more, and of its basis."""
+    count += int((distances <= _TIED).sum())
     if 3 * count > 2 * distances.size:
         return np.ones(distances.shape, bool)
-    near = distances <= max(np.partition(distances.ravel(), count)[count], _TIED)
+    near = distances <= np.partition(distances.ravel(), count)[count]
     near.flat[vertex.pairs] = True
     return near
 
@@ -155,7 +156,7 @@ def _solve_part(
     scores, d = np.where(in_play, 0, sides), len(columns)
     check_size(len(pairs), 2 * d, "the exact penalised fit", "smooth it, with bandwidth='auto'")
     task, found = Part(part, costs[kept], pairs, _score_sums(part, scores)), None
-    if len(part.taus) > 1 and d >= _FEWEST_INTERIOR_COEFFICIENTS:
+    if len(part.taus) > 1:
         found = solve_inside(task, start.coefficients[kept])
     if found is None:
         found = _pivot(task, columns.searchsorted(start.loose), pairs.searchsorted(start.pairs))
