@@ -1,6 +1,7 @@
 """Coverage under survey designs: repeated samples from real populations.
 
-Units are drawn with replacement, so that the population's own exact fit is the truth.
+Units are drawn with replacement, so that the population's own exact fit is the truth. Refits are
+dear: replicate weights get half of the samples, and the bootstrap a quarter.
 """
 
 import subprocess
@@ -170,7 +171,7 @@ def row(folder, cell, results):
 
 def surveys(run, options):
     def measured(cell):
-        times = 0.5 if cell[1] == "boot" else 1
+        times = {"sandwich": 1, "boot": 0.25}.get(cell[1], 0.5)
         return row(options.folder, cell, run(replicate, options.folder, *cell, times=times))
 
     header = ["sample", "errors", *(f"τ = {tau}" for tau in LEVELS), "cqr"]

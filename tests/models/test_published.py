@@ -238,3 +238,12 @@ def test_intervals_cover_when_the_published_line_is_the_one_being_fitted():
     samples = np.random.default_rng(0).normal(size=(150, 2, 200))
     ends = np.array([rq(x, y, aux=known).conf_int() for x, y in samples])
     assert 0.91 <= np.mean((ends[..., 0] <= 0) & (ends[..., 1] >= 0)) <= 0.99
+
+
+def test_a_median_in_whole_years_is_open_by_the_share_of_that_year():
+    ages = OUTSIDE.assign(age=(10 * OUTSIDE.x).round())
+    # Nearly all of the year's rows lie above the true probability.
+    level = np.mean(ages.age < 30) + 0.001
+    fit = aided(KnownQuantiles("age", {level: 30}), ages)
+    assert_allclose(fit.problem.information.independent_root, np.mean(ages.age == 30) / 12**0.5)
+    assert fit.aux_test.pvalue > 0.05

@@ -22,6 +22,8 @@ from jaxqr.models.auxiliary.tables import Cell, CellRows, as_tuple, cells, entri
 
 # How far a share that is published as a whole percentage may be from the truth.
 _ROUNDING = 0.005
+# A quantile that more than this share of the rows equal says too little to be used.
+_MOST_TIED = 0.1
 
 
 class _Mean(NamedTuple):
@@ -31,6 +33,7 @@ class _Mean(NamedTuple):
     values: np.ndarray
     members: np.ndarray | None = None
     error: float = math.nan
+    span: float = 0  # of the values that the target may really have
 
 
 class KnownMeans(Source):
@@ -293,9 +296,11 @@ class KnownQuantiles(Source):
             group, level = cell[:-1], cell[-1]
             members = rows(by, group, "leave its quantiles out")
             own, tied = shares * members / (shares @ members), (values == quantile) * members
-            # Rows at the quantile count half. That is off by up to half their share, which must
-            # stay under half a standard error.
-            if tied.sum() > 3 and own @ tied > math.sqrt(level * (1 - level) / effective_size(own)):
+            # Rows at the quantile count half. That is off by up to half their share, which is an
+            # error of the target's once it passes half a standard error.
+            error = math.sqrt(level * (1 - level) / effective_size(own))
+            span = own @ tied if tied.sum() > 3 and own @ tied > error else 0
+            if span > _MOST_TIED:
                 raise JaxqrError(
                     f"{tied.sum():.0f} rows of {self.column!r}{self._where(group)} equal its "
                     f"{level:g} quantile, {quantile:g}, so the quantile does not say what share "
@@ -309,6 +314,7 @@ class KnownQuantiles(Source):
                 level,
                 (values < quantile) + tied / 2,
                 members if by else None,
+                span=span,
             )
 
 
@@ -328,4 +334,5 @@ def _conditions(means: list[_Mean], root: np.ndarray | None) -> Conditions:
         [mean.description for mean in means],
         [mean.name for mean in means],
         root,
+        spans=np.array([mean.span for mean in means]),
     )

@@ -22,7 +22,10 @@ def outside_roots(
         part.pooled(shares, source.nobs) if math.isfinite(source.nobs) else part
         for source, part in zip(sources, parts, strict=True)
     ]
-    roots = [_own_root(*each, shares) for each in zip(sources, parts, strict=True)]
+    roots = [
+        _widened(_own_root(source, part, shares), part.spans)
+        for source, part in zip(sources, parts, strict=True)
+    ]
     starts = np.cumsum([0, *(part.theta.size for part in parts)])
     surveys: dict[str | int, list[int]] = {}
     for place, source in enumerate(sources):
@@ -67,6 +70,14 @@ def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarra
         errors, apart = _unrounded(errors, sizes, np.minimum(part.rounding, errors), apart)
     root = np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)])
     return _narrowed(root)
+
+
+def _widened(root: np.ndarray | None, spans: np.ndarray | None) -> np.ndarray | None:
+    """With independent errors that are uniform over the `spans`."""
+    if spans is None or not spans.any():
+        return root
+    uniform = np.diag(spans * math.sqrt(_ROUNDING_VARIANCE))
+    return uniform if root is None else _narrowed(np.hstack([root, uniform]))
 
 
 def _raised(errors: np.ndarray, part: Conditions, shares: np.ndarray, nobs: float) -> np.ndarray:

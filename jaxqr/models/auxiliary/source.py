@@ -30,6 +30,7 @@ class Conditions:
     errors: np.ndarray | None = None  # of that estimate, where there is no `root`; NaN if not given
     rounding: np.ndarray | None = None  # the units to which it and its `errors` were printed
     classical: np.ndarray | None = None  # what `errors` that are not robust would be from one row
+    spans: np.ndarray | None = None  # θ is off by up to half of these, beyond any other error
     notes: tuple[str, ...] = ()
 
     @property
