@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.traced import full_precision
 from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate
@@ -48,3 +49,24 @@ def test_a_large_float32_fit_and_its_draws_ask_for_full_precision(smoothing):
 
     text = assert_stays_on_device(fit_and_draws, problem, nearby, np.uint64(0))
     assert 0 < text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]")
+
+
+def test_an_accelerators_inverse_and_its_derivative(monkeypatch):
+    monkeypatch.setattr(traced, "for_accelerator", lambda: True)
+    roots = np.random.default_rng(0).normal(size=(2, 6, 12))
+    roots[1, 4] = roots[1, 0] - roots[1, 2]
+    matrices = roots @ roots.mT
+    inverses, full_rank = jax.jit(jax.vmap(traced.invert_psd))(matrices)
+    assert full_rank.tolist() == [True, False]
+    np.testing.assert_allclose(matrices @ inverses @ matrices, matrices, atol=1e-10)
+    gradient = jax.jit(jax.grad(lambda matrix: traced.invert_psd(matrix)[0].trace()))(matrices[0])
+    np.testing.assert_allclose(gradient, -inverses[0] @ inverses[0], atol=1e-12)
+
+
+def test_an_accelerator_solves_levels_side_by_side(monkeypatch):
+    monkeypatch.setattr(traced, "for_accelerator", lambda: True)
+    x, y = np.random.default_rng(0).normal(size=(2, 50))
+    problem = Problem(x[:, None], y, np.array([0.2, 0.5, 0.7]), np.ones(50), smoothing="auto")
+    with np.errstate(all="ignore"):
+        expected = estimate(problem).coefficients
+    np.testing.assert_allclose(jax.jit(estimate)(problem).coefficients, expected, atol=1e-8)

@@ -13,6 +13,12 @@ class Kernel(NamedTuple):
     density: Callable[[Array], Array]
     integral: Callable[[Array], Array]  # of the cdf, from −∞: E max(u − Z, 0)
 
+    def outer_cdf(self, a: Array, b: Array) -> Array:
+        """At a_k − b_i, as (K, n)."""
+        if self.cdf is _sigmoid:
+            return namespace(b).outer_sigmoid(a, b)
+        return self.cdf(a[:, None] - b[None, :])
+
 
 def _sigmoid(u: Array) -> Array:
     return namespace(u).sigmoid(u)
@@ -71,8 +77,8 @@ def get_kernel(name: str) -> Kernel:
 
 def cdf_and_density(name: str, intercepts: Array, residuals: Array) -> tuple[Array, Array]:
     """Both at b_k − r_i, as (K, n), for arguments in bandwidths. For solvers: no derivatives."""
-    if name != "logistic":
-        kernel, u = get_kernel(name), intercepts[:, None] - residuals[None, :]
-        return kernel.cdf(u), kernel.density(u)
-    cdf = namespace(residuals).outer_sigmoid(intercepts, residuals)
-    return cdf, cdf * (1 - cdf)
+    kernel = get_kernel(name)
+    cdf = kernel.outer_cdf(intercepts, residuals)
+    if name == "logistic":
+        return cdf, cdf * (1 - cdf)
+    return cdf, kernel.density(intercepts[:, None] - residuals[None, :])

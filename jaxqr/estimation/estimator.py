@@ -1,5 +1,7 @@
 """The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
 
+import math
+
 from jaxqr.core.data import Data, Fit, Start, as_data
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.pilot import bandwidth_rule, fit_pilot
@@ -104,5 +106,7 @@ def fit_levels(
         args = data._replace(taus=level[0]), bandwidth, start._replace(slopes=level[1])
         return solve(*args) if level[2] is None else solve_nearby(solve, *args, level[2])
 
-    fits, unique = xp.each(solve_level, (data.taus[:, None], slopes, shortcut))
+    fits, unique = xp.each(
+        solve_level, (data.taus[:, None], slopes, shortcut), math.prod(data.work)
+    )
     return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique

@@ -27,6 +27,8 @@ from jaxqr.study.outcomes import Outcome
 
 # The draws of one replicate are made in blocks of about this many bytes.
 BLOCK_BYTES = 2**25
+# The simplex method holds several arrays of all rows at all levels, where Newton's holds one.
+_EXACT_COPIES = 3
 
 
 class Cell(NamedTuple):
@@ -198,7 +200,8 @@ def footprint(config: Config, shape: Shape) -> tuple[int, int]:
     for each in config.singles:
         fit = _draw_bytes(each, shape.n, p)
         work += fit * (4 + draws * each.bootstrapped)
-        memory += fit * (1 + _block(draws, fit) * each.bootstrapped)
+        copies = _EXACT_COPIES if each.smoothing == "exact" else 1
+        memory += copies * fit * (1 + _block(draws, fit) * each.bootstrapped)
     return work, memory
 
 

@@ -6,7 +6,6 @@ Code that cannot raise lets infinities and NaN flow, so callers silence NumPy's 
 import builtins
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeVar
@@ -15,7 +14,16 @@ import numpy as np
 from numpy import ndarray
 
 from jaxqr.core.numerics import sweeps
-from jaxqr.machine import cores
+from jaxqr.core.numerics.elementwise import (  # noqa: F401
+    clip,
+    normal_cdf,
+    normal_quantile,
+    outer_sigmoid,
+    rsqrt,
+    sigmoid,
+    softplus,
+)
+from jaxqr.core.numerics.threads import on_all_cores
 
 T = TypeVar("T")
 Pass = Callable[[slice], tuple[tuple, tuple]]
@@ -25,6 +33,10 @@ _BLOCK_CELLS, _SMALL_CELLS = 2**20, 2**14
 _FEW_CROSSINGS, _FEW_VALUES = 48, 4096
 # On more columns BLAS runs threads of its own, and is handed one long block of rows after another.
 THREADED_COLUMNS, _GRAM_ROWS = 256, 8192
+
+# glibc returns freed blocks to the system, and a pass then spends a third of its time faulting its
+# temporaries back in. Once it has seen a block this large freed, it keeps those that are smaller.
+np.empty(2**25 - 2**16, np.uint8)
 
 
 def __getattr__(name: str) -> Any:
@@ -76,8 +88,11 @@ def redo_unless(ok: Any, result: T, redo: Callable[[T, Any], T], data: Any) -> T
     return result if ok else redo(result, data)
 
 
-def each(function: Callable[[Any], Any], items: Any) -> Any:
-    """`function` along the first axis of an array or a tuple of them, its results stacked."""
+def each(function: Callable[[Any], Any], items: Any, cells: int | None = None) -> Any:
+    """`function` along the first axis of an array or a tuple of them, its results stacked.
+
+    Told how many array elements a call works on, an accelerator makes several calls at once.
+    """
     return _stacked([function(item) for item in _unstacked(items)])
 
 
@@ -125,8 +140,7 @@ def in_blocks(function: Pass, rows: int, cells_per_row: int) -> tuple[tuple, tup
         return sums
 
     wholes: dict[int, ndarray] = {}
-    with ThreadPoolExecutor(min(cores(), count)) as pool:
-        by_block = list(pool.map(run, range(0, rows, size)))
+    by_block = on_all_cores(run, range(0, rows, size))
     sums = tuple(sum(parts[1:], parts[0]) for parts in zip(*by_block, strict=True))
     return sums, tuple(wholes[place] for place in sorted(wholes))
 
@@ -152,7 +166,11 @@ def void_unless(ok: Any, tree: Any) -> Any:
 
 # Linear algebra
 
-over_rows = np.matmul  # a product whose inner axis is the rows, and so may be very long
+
+def over_rows(a: ndarray, b: ndarray) -> ndarray:
+    """A product whose inner axis is the rows, and so may be very long."""
+    # For a short result `@` keeps Python's lock from other threads, while `dot` copies a slice.
+    return a.dot(b) if a.flags.forc and b.flags.forc else a @ b
 
 
 def gram(X: ndarray, weights: ndarray) -> ndarray:
@@ -162,7 +180,7 @@ def gram(X: ndarray, weights: ndarray) -> ndarray:
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         scaled = X[rows] * np.sqrt(weights[rows])[:, None]
-        return (scaled.T @ scaled,), ()  # BLAS computes only half of such a product
+        return (over_rows(scaled.T, scaled),), ()  # BLAS computes only half of such a product
 
     if X.shape[1] <= THREADED_COLUMNS:
         return in_blocks(in_block, *X.shape)[0][0]
@@ -332,8 +350,13 @@ def nearest_rows(distances: ndarray, size: int) -> tuple[ndarray, ndarray]:
     return rows, np.take_along_axis(distances, rows, axis=1) < np.inf
 
 
-def first_reaching(crossings: ndarray, masses: ndarray, needed: Any) -> tuple[Any, Any]:
-    """The least crossing by which the masses add up to `needed`, or infinity; and its place."""
+def first_reaching(
+    crossings: ndarray, masses: ndarray, needed: Any, or_sooner: bool = False
+) -> tuple[Any, Any]:
+    """The least crossing by which the masses add up to `needed`, or infinity; and its place.
+
+    `or_sooner` allows an earlier crossing, which spares a traced program its loop.
+    """
     crossings, masses, count = crossings.ravel(), masses.ravel(), _FEW_CROSSINGS
     while True:
         everything = 4 * count >= len(crossings)
@@ -348,47 +371,3 @@ def first_reaching(crossings: ndarray, masses: ndarray, needed: Any) -> tuple[An
         if everything:
             return np.float64(np.inf), order[0]
         count *= 12
-
-
-# Elementwise functions
-
-
-def rsqrt(u: ndarray) -> ndarray:
-    return 1 / np.sqrt(u)
-
-
-def sigmoid(u: ndarray) -> ndarray:
-    """To an absolute error of rounding."""
-    return _from_tanh(u / 2)
-
-
-def softplus(u: ndarray) -> ndarray:
-    return np.logaddexp(0, u)
-
-
-def normal_cdf(u: ndarray) -> ndarray:
-    from scipy.special import ndtr
-
-    return ndtr(u)
-
-
-def normal_quantile(p: ndarray) -> ndarray:
-    from scipy.special import ndtri
-
-    return ndtri(p)
-
-
-def outer_sigmoid(a: ndarray, b: ndarray) -> ndarray:
-    """sigmoid(a_k − b_i)."""
-    return _from_tanh(np.subtract.outer(a / 2, b / 2))
-
-
-def _from_tanh(halves: ndarray) -> ndarray:
-    np.tanh(halves, out=halves)
-    halves *= 0.5
-    halves += 0.5
-    return halves
-
-
-def clip(values: Any, least: Any, most: Any) -> Any:
-    return np.minimum(np.maximum(values, least), most)

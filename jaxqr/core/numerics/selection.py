@@ -60,7 +60,9 @@ class _Bracket(NamedTuple):
     closed: Array
 
 
-def first_reaching(crossings: Array, masses: Array, needed: Array) -> tuple[Array, Array]:
+def first_reaching(
+    crossings: Array, masses: Array, needed: Array, or_sooner: bool = False
+) -> tuple[Array, Array]:
     """Probes extrapolate until one passes the answer, and then bisect."""
 
     def probe(bracket: _Bracket) -> _Bracket:
@@ -87,7 +89,11 @@ def first_reaching(crossings: Array, masses: Array, needed: Array) -> tuple[Arra
 
     zero = jnp.zeros((), needed.dtype)
     first = _Bracket(crossings.min(), zero + jnp.inf, zero, jnp.array(False))
-    length = while_loop(lambda bracket: ~bracket.closed, probe, first).long
+    if or_sooner:
+        second = probe(first)
+        length = jnp.where(second.closed, second.long, probe(second).short)
+    else:
+        length = while_loop(lambda bracket: ~bracket.closed, probe, first).long
     places = jnp.arange(crossings.size, dtype=jnp.int32).reshape(crossings.shape)
     return length, jnp.where(crossings == length, places, 0).max()
 

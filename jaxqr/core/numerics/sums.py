@@ -15,6 +15,9 @@ def over_rows(a: Array, b: Array) -> Array:
     rows = b.shape[0]
     if rows > _LONGEST_SHORT_SUM and b.dtype != jnp.float64:
         return _in_blocks(a, b, rows // _LONGEST_SHORT_SUM)
+    if a.ndim == 1 and b.ndim == 2 and rows <= _LONGEST_SHORT_SUM and b.shape[1] == 2:
+        # Under vmap, the product with so narrow a matrix is not vectorised.
+        return jnp.stack([a @ b[:, 0], a @ b[:, 1]])
     # XLA spreads a batch of matrix–vector products over cores, but not a single one.
     wide = a.ndim == 1 and b.size >= _MANY_CELLS and b.size > _FEW_COLUMNS * rows
     return _in_blocks(a, b, _BLOCKS_FOR_CORES) if wide and rows % _BLOCKS_FOR_CORES == 0 else a @ b

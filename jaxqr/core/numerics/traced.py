@@ -16,12 +16,13 @@ from jaxqr.core.numerics import RECORDS, implicit, lanes, meshes, selection, sum
 
 T = TypeVar("T")
 
-while_loop, each, stop_gradient, jacobian = (
-    meshes.while_loop,
-    lax.map,
-    lax.stop_gradient,
-    jax.jacfwd,
-)
+# An accelerator works on so many array elements at once before its memory becomes a concern.
+_CELLS_AT_ONCE = 2**26
+# To so many columns, sweeps take fewer kernels than a library's factorisation.
+_FEW_COLUMNS = 4
+_LARGEST_POWER = 60
+
+while_loop, stop_gradient, jacobian = meshes.while_loop, lax.stop_gradient, jax.jacfwd
 iterate, choose, redo_unless = lanes.iterate, lanes.choose, lanes.redo_unless
 implicit_root, void_unless = implicit.implicit_root, implicit.void_unless
 full_precision = implicit.full_precision
@@ -44,6 +45,22 @@ def counted_loop(count: int, step: Callable[[Any, T], T], state: T, unroll: bool
     return lax.fori_loop(0, count, step, first, unroll=unroll)
 
 
+def for_accelerator() -> bool:
+    """Whether what is being traced will run on one. Only the speed may depend on this."""
+    chosen = jax.config.values["jax_default_device"]
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) != "cpu"
+
+
+def side_by_side(count: int, cells: int) -> int:
+    """How many of `count` tasks, of so many array elements each, `each` runs at once."""
+    return min(max(_CELLS_AT_ONCE // max(cells, 1), 1), count) if for_accelerator() else 1
+
+
+def each(function: Callable[[Any], T], items: Any, cells: int | None = None) -> T:
+    batch = side_by_side(jax.tree.leaves(items)[0].shape[0], cells) if cells else 1
+    return lax.map(function, items, batch_size=batch if batch > 1 else None)
+
+
 def for_all(function: Callable[[Array], T], items: list[Array]) -> list[T]:
     results = lax.map(function, jnp.stack(items))
     return [jax.tree.map(itemgetter(place), results) for place in range(len(items))]
@@ -62,7 +79,27 @@ def in_blocks(function: Callable[[slice], T], rows: int, cells_per_row: int) -> 
 
 
 def invert_psd(matrix: Array) -> tuple[Array, Array]:
-    return sweeps.invert_psd(sys.modules[__name__], jnp.asarray(matrix))
+    matrix = jnp.asarray(matrix)
+    if matrix.shape[0] <= _FEW_COLUMNS or not for_accelerator():
+        return _swept(matrix)
+    inverse = _by_cholesky(matrix)
+    return inverse, (inverse.diagonal() > 0).all()
+
+
+def _swept(matrix: Array) -> tuple[Array, Array]:
+    return sweeps.invert_psd(sys.modules[__name__], matrix)
+
+
+@jax.custom_jvp
+def _by_cholesky(matrix: Array) -> Array:
+    """A few kernels, where sweeps take three for each column. They remain for a lack of rank."""
+    factor = jnp.linalg.cholesky(matrix)
+    inverse = cho_solve((factor, True), jnp.eye(len(matrix), dtype=matrix.dtype))
+    full_rank = (factor.diagonal() ** 2 > sweeps.floors(matrix)).all()
+    return redo_unless(full_rank, inverse, lambda _, matrix: _swept(matrix)[0], matrix)
+
+
+_by_cholesky.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
 
 
 def solve_psd(matrix: Array, rhs: Array) -> Array:
@@ -136,19 +173,22 @@ def _outer_exp(a: Array, b: Array) -> Array:
     """exp(a_k + b_i) from K + n exponentials, saturating at 2^±60.
 
     exp(a)·exp(b) would overflow, so each factor is split into a mantissa and a power of two, and
-    the powers are added as integers.
+    the powers are added.
     """
     info = jnp.finfo(a.dtype)
-    integer = jnp.dtype(f"int{info.bits}")
-    largest = 2.0 ** (info.bits - 3)
 
     def split(u: Array) -> tuple[Array, Array]:
-        u = jnp.clip(u * 1.4426950408889634, -largest, largest)
+        u = jnp.clip(u * math.log2(math.e), -info.max, info.max)
         power = jnp.floor(u)
-        return jnp.exp2(u - power), power.astype(integer)
+        return jnp.exp2(u - power), power
 
     # The barrier keeps XLA from fusing the exponentials back into the K × n loop.
     (a_mantissa, a_power), (b_mantissa, b_power) = lax.optimization_barrier((split(a), split(b)))
-    power = jnp.clip(a_power[:, None] + b_power[None, :], -60, 60)
-    scale = lax.bitcast_convert_type((power + (info.maxexp - 1)) << info.nmant, a.dtype)
+    power = a_power[:, None] + b_power[None, :]
+    # Unlike `clip`, each of these is one instruction. NaN still comes through the mantissas.
+    power = jnp.where(power > -_LARGEST_POWER, power, -_LARGEST_POWER)
+    power = jnp.where(power < _LARGEST_POWER, power, _LARGEST_POWER)
+    # This sum holds the biased power in its last bits, which a shift makes a float's exponent.
+    bits = lax.bitcast_convert_type(power + (2**info.nmant + info.maxexp - 1.0), f"int{info.bits}")
+    scale = lax.bitcast_convert_type(bits << info.nmant, a.dtype)
     return a_mantissa[:, None] * b_mantissa[None, :] * scale

@@ -18,6 +18,8 @@ from jaxqr.core.tolerances import tolerances
 
 # At one level of so few cells, the pivots that a smoothed start would spare cost less than it does.
 _FEW_CELLS = 8192
+# Many levels keep the loss smooth at this share of the default bandwidth, nearer to the answer.
+_COMPOSITE_SHARE = 0.35
 # The loss is tilted by this share of the lightest row's weight, in a fixed direction. That is far
 # below what could outweigh a row, and leaves one lowest vertex where the loss itself has many.
 _TILT = 1e-6
@@ -83,7 +85,7 @@ def _hopeless(origin: Fit) -> Array:
 def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, _Proof]:
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
     if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
-        bandwidth = bandwidth_rule(start.scale, data)
+        bandwidth = bandwidth_rule(start.scale, data) * (_COMPOSITE_SHARE if levels > 1 else 1)
         origin, metric = newton.minimise(
             data, bandwidth, start, newton.ROUGH, "logistic", intercept
         )
@@ -121,10 +123,10 @@ def _through_the_interior(data: Data, start: Start, intercept: bool) -> tuple[Fi
 
 def _plain_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
     """The start's slopes, and the quantiles of its residuals."""
-    residuals, valid = newton.residual_data(data, start, start.scale)
+    _, valid = newton.residual_data(data, start, start.scale)
     metric = design_metric(data, intercept)
     status = first_failure((~valid, Status.NOT_FINITE), (~metric.full_rank, Status.SINGULAR))
-    intercepts = newton.starting_intercepts(residuals) * start.scale * int(intercept)
+    intercepts = newton.starting_intercepts(data, start) * int(intercept)
     return Fit(intercepts, start.slopes, status, namespace(data.y).int32(0)), metric
 
 

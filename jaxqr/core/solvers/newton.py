@@ -180,12 +180,14 @@ def gradient_deviations(data: Data) -> Array:
     return xp.sqrt(variances / effective_size(data.weights))
 
 
-def starting_intercepts(residuals: Data) -> Array:
-    """The levels' quantiles in a subsample, allowing for the rows that are left out."""
-    few = residuals._replace(X=residuals.X[:, :0]).subsample(_STARTING_ROWS)
-    taus, offset = residuals.taus, residuals.gradient_offset
+def starting_intercepts(data: Data, start: Start) -> Array:
+    """The quantiles of the start's residuals in a subsample, allowing for any rows left out.
+
+    The residuals do not depend on the weights, so a batch of draws sorts them once.
+    """
+    few, taus, offset = data.subsample(_STARTING_ROWS), data.taus, data.gradient_offset
     balanced = taus if offset is None else taus - offset[: taus.shape[0]]
-    return weighted_quantiles(few.y, few.weights, balanced)
+    return weighted_quantiles(few.y - start.centred(few.X) @ start.slopes, few.weights, balanced)
 
 
 def residual_data(data: Data, start: Start, unit: Array) -> tuple[Data, Array]:
@@ -213,7 +215,9 @@ def minimise(
     metric = design_metric(scaled, intercept)
     task = _Task(scaled, metric, gradient_deviations(data), xp.asarray(tolerance, data.y.dtype))
 
-    base = xp.concatenate([starting_intercepts(scaled) * int(intercept), 0 * start.slopes])
+    base = xp.concatenate(
+        [starting_intercepts(data, start) / bandwidth * int(intercept), 0 * start.slopes]
+    )
     width = bandwidth_rule(start.scale, data) / bandwidth
     width = xp.choose(width < _LEAST_FIRST_STAGE, 0 * width + 1, width)
     radius = xp.maximum(_FIRST_RADIUS * width, start.scale / bandwidth / 2)

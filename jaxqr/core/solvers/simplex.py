@@ -18,6 +18,7 @@ _FIRST_ROUNDINGS = 8
 _SPARE_PIVOTS, _PIVOTS_PER_COEFFICIENT = 200, 50
 # On many columns, measuring every edge would cost more than the rest of a pivot.
 _MEASURED_EDGES = 32
+_FEW_PAIRS = 16
 
 
 class Pairs(NamedTuple):
@@ -130,7 +131,9 @@ def _pivot(walk: Walk, task: tuple[Pairs, Array]) -> Walk:
         moving = speeds > tolerances(rates.dtype).long_rounding * sensitivity[slot]
         crossings = xp.where((crossings > 0) & moving & (pairs.weights > 0), crossings, xp.inf)
         needed = xp.choose(wanted, excess[slot] - slack[slot], 0 * slack[slot])
-        length, place = xp.first_reaching(crossings, pairs.weights * speeds, needed)
+        # Any earlier crossing lowers the loss too. With few pairs a level, a step passes few.
+        few = pairs.X.ndim == 3 and rates.shape[1] <= _FEW_PAIRS
+        length, place = xp.first_reaching(crossings, pairs.weights * speeds, needed, few)
 
         # The edge moves the leaving pair at a rate of 1, and the rest of the basis not at all.
         on_basis = ((walk.residuals == 0) & (speeds < 0.5)) | xp.only_at(place, rates.shape)

@@ -12,15 +12,16 @@ _MOST_ROUNDS = 5
 # On this many rows, pivoting among all of them is cheaper than a second round.
 _FEW_ROWS = 2048
 # Sampling error moves a fit across about √(np) rows. A level keeps this multiple of them in play.
-_MARGIN = 2.5
-_FEWEST_IN_PLAY, _PAIRS_PER_SLOPE = 12, 8
+# A composite fit starts nearer to its answer.
+_MARGIN, _COMPOSITE_MARGIN = 2.5, 1.8
+_FEWEST_IN_PLAY, _PAIRS_PER_SLOPE = 8, 8
 _LEAST_SAVING, _FEWEST_PAIRS = 4, 1500
 
 
 def working_rows(n: int, p: int, levels: int) -> int | None:
     """How many rows a level keeps in play; None where it may as well keep all."""
-    crossed = (n * (p + 1) / levels) ** 0.5
-    size = max(_FEWEST_IN_PLAY, round(_MARGIN * crossed), _PAIRS_PER_SLOPE * p // levels)
+    crossed, margin = (n * (p + 1) / levels) ** 0.5, _COMPOSITE_MARGIN if levels > 1 else _MARGIN
+    size = max(_FEWEST_IN_PLAY, round(margin * crossed), _PAIRS_PER_SLOPE * p // levels)
     return size if n > _LEAST_SAVING * size and n * levels > _FEWEST_PAIRS else None
 
 
@@ -55,10 +56,10 @@ def _nearest(pairs: Pairs, residuals: Array, scale: Array, size: int) -> tuple[P
 
 def descend_nearby(walk: Walk, pairs: Pairs, y: Array, scale: Array, size: int) -> Walk:
     """Rounds of pivots on `size` rows a level. The result is `done` if optimal for all pairs."""
-    xp, most_rounds = namespace(y), 1 if y.shape[1] <= _FEW_ROWS else _MOST_ROUNDS
+    xp = namespace(y)
 
     def unfinished(state: tuple[Walk, Array, Array]) -> Array:
-        return ~state[0].done & (state[2] < most_rounds)
+        return ~state[0].done & (state[2] < _MOST_ROUNDS)
 
     def next_round(state: tuple[Walk, Array, Array]) -> tuple[Walk, Array, Array]:
         walk, gradient, rounds = state
@@ -70,8 +71,10 @@ def descend_nearby(walk: Walk, pairs: Pairs, y: Array, scale: Array, size: int) 
         gradient = pairs.gradient(residuals)
         excess = simplex.violations(vertex, gradient @ vertex.inverse)
         slack = simplex.rounding(steps, y.dtype) * simplex.sensitivities(vertex, pairs)
-        done = ~simplex.must_leave(vertex, excess, slack).any()
+        done = walk.done | ~simplex.must_leave(vertex, excess, slack).any()
         return Walk(vertex, residuals, steps, done), gradient, rounds + 1
 
     first = (walk, pairs.gradient(walk.residuals), xp.int32(0))
+    if y.shape[1] <= _FEW_ROWS:
+        return next_round(first)[0]
     return xp.while_loop(unfinished, next_round, first)[0]

@@ -25,7 +25,7 @@ class Regressors(NamedTuple):
 
     def sums(self, values: Array) -> Array:
         """values @ Z, for values of shape (…, n)."""
-        xp, sums = namespace(values), values @ self.X
+        xp, sums = namespace(values), namespace(values).over_rows(values, self.X)
         return (
             xp.concatenate([values.sum(axis=-1)[..., None], sums], -1) if self.intercept else sums
         )

@@ -49,7 +49,10 @@ def noise(
         own, pool, spread = observed[rows], design.pool[rows], influence.densities.noise[rows]
         first = [weights[rows] ** 2, curvature[rows], own, own * pool * spread]
         second = [seen[rows] ** 2, own**2 * spread, (curvature[rows] - own) ** 2]
-        return (xp.asarray(first) @ squares, xp.asarray(second) @ (squares * squares)), ()
+        return (
+            xp.over_rows(xp.asarray(first), squares),
+            xp.over_rows(xp.asarray(second), squares**2),
+        ), ()
 
     first, second = xp.in_blocks(in_block, *design.Z.X.shape)[0]
     (variance, total, direct, crossed), (fourth, scattered, modelled) = first, second

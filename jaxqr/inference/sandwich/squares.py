@@ -114,7 +114,8 @@ def sum_squares(
             )
             return _Sums(observed, modelled.T @ modelled, totals, 0, *whole), ()
         sizes = [(e * e).sum(axis=0) for e in (observed * observed, *whole)] if aid else []
-        return _Sums(observed.T @ observed, modelled.T @ modelled, 0, *sizes), ()
+        squares = xp.over_rows(observed.T, observed), xp.over_rows(modelled.T, modelled)
+        return _Sums(*squares, 0, *sizes), ()
 
     explained: Array = xp.in_blocks(explain, *work)[0][0] if aid else None
     sums = _Sums(*xp.in_blocks(in_block, *work)[0])
