@@ -1,5 +1,8 @@
 """TOML studies against least squares' closed forms and the paper's claims."""
 
+import json
+from pathlib import Path
+
 import jax
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from scipy import stats
 from jaxqr import study
 from jaxqr.study import least_squares
 from jaxqr.study.config import Population
+from jaxqr.study.configured import REVISION
 from jaxqr.study.replicate import draw_rows
 
 OWN = """
@@ -55,6 +59,22 @@ def own(tmp_path_factory):
     path = tmp_path_factory.mktemp("own") / "own.toml"
     path.write_text(OWN)
     return study.run(path)
+
+
+def test_a_change_to_what_replicates_compute_raises_the_revision(paper, own):
+    """After raising it, run this test twice: the first run stores the new numbers."""
+    found = {
+        f"{name} {part}": getattr(results.outcomes, part)[:, :2].tolist()
+        for name, results in {"paper": paper, "own": own}.items()
+        for part in ("estimate", "low", "high")
+    }
+    path = Path(__file__).parents[1] / "reference" / f"replicates_of_revision_{REVISION}.json"
+    if not path.exists():
+        path.write_text(json.dumps(found) + "\n")
+        pytest.fail(f"stored {path.name}; commit it in place of the last revision's")
+    for name, stored in json.loads(path.read_text()).items():
+        # Draws stop within a ten-thousandth of a standard error, at points that rounding can move.
+        np.testing.assert_allclose(found[name], stored, atol=1e-4, err_msg="raise REVISION")
 
 
 def test_the_paper_study_shows_the_papers_claims(paper):
