@@ -1,6 +1,6 @@
 """Race jaxqr against R's and Python's quantile regression, on the same data and cores.
 
-    python experiments/speed/benchmark.py                       # every row, ten to fifteen minutes
+    python experiments/speed/benchmark.py                       # every row, about twenty minutes
     python experiments/speed/benchmark.py study "exact-*" --only ours
     python experiments/speed/benchmark.py --gpu                 # no rivals; checked against the CPU
 
@@ -27,7 +27,7 @@ from pathlib import Path
 # The checkout is what is raced, installed or not.
 sys.path.insert(1, str(Path(__file__).resolve().parents[2]))
 
-from race import fits, report, whole
+from race import everyday, fits, report, whole
 from race.process import Failed
 from race.results import Entry, Row
 from race.rivals import Rivals
@@ -37,18 +37,27 @@ from race.tasks import TASKS
 GPU_SECONDS, CPU_SECONDS = 420, 3600
 Rows = dict[str, Callable[[Setting], Row]]
 STUDY: Rows = {"study": partial(whole.study, False)}
-ON_GPU: Rows = {"study-warm": whole.warm_study, "bootstrap-1e6": fits.many_draws}
-RACED: Rows = {
-    **{name: partial(fits.race, task) for name, task in TASKS.items()},
-    "script": whole.script,
-    "study-exact": partial(whole.study, True),
-}
+FITS: Rows = {name: partial(fits.race, task) for name, task in TASKS.items()}
+EVERYDAY: Rows = {job: partial(everyday.race, job) for job in everyday.JOBS}
+RACED: Rows = {**STUDY, **FITS, "script": whole.script, "study-exact": partial(whole.study, True)}
 UNRIVALLED: Rows = {
-    "compilations": fits.compilations,
+    "readme": whole.readme,
+    **{
+        f"summary-{label}-1e{power}": partial(fits.summary, name, 10**power)
+        for label, name in (("rq", "exact-1e5"), ("cqr", "composite-smoothed"))
+        for power in (5, 6)
+    },
     "gradient": partial(fits.gradient, 0.03),
     "gradient-exact": partial(fits.gradient, 0.0),
     "exact-1e7": partial(fits.ten_million, "exact-1e6"),
     "smoothed-1e7": partial(fits.ten_million, "smoothed-1e6"),
+}
+ON_GPU: Rows = {
+    **STUDY,
+    "study-warm": partial(whole.warm_study, False),
+    "bootstrap-1e6": fits.many_draws,
+    "study-exact-warm": partial(whole.warm_study, True),
+    **{name: FITS[name] for name in ("smoothed-1e6", "exact-1e6", "levels-99-large")},
 }
 
 
@@ -56,7 +65,7 @@ def parse() -> tuple[argparse.Namespace, Rows]:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    names = ", ".join(STUDY | RACED | UNRIVALLED) + "; with --gpu also " + ", ".join(ON_GPU)
+    names = ", ".join(EVERYDAY | RACED | UNRIVALLED) + "; with --gpu " + ", ".join(ON_GPU)
     parser.add_argument("rows", nargs="*", help=f"names or patterns of rows: {names}")
     parser.add_argument("--only", choices=["ours", "rivals"], help="time one side")
     parser.add_argument("--gpu", action="store_true", help="time jaxqr on the default device")
@@ -66,10 +75,10 @@ def parse() -> tuple[argparse.Namespace, Rows]:
     parser.add_argument("--out", type=Path, default=Path("results/race"))
     options = parser.parse_args()
 
-    if options.gpu:
-        options.only = "ours"
-    rows = STUDY | (ON_GPU if options.gpu else {}) | RACED
+    rows = ({} if options.only else EVERYDAY) | RACED
     rows |= {} if options.only == "rivals" else UNRIVALLED
+    if options.gpu:
+        options.only, rows, os.environ["JAXQR_COMPILE"] = "ours", ON_GPU, "always"
     for pattern in options.rows:
         if not any(fnmatch(name, pattern) for name in rows):
             parser.error(f"no row matches {pattern!r}; choose among {', '.join(rows)}")

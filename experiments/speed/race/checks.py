@@ -13,7 +13,7 @@ def judge(task: Task, X: np.ndarray, y: np.ndarray, answer: np.ndarray, ours: bo
     if not np.isfinite(answer).all():
         return Accuracy(np.inf, 0, "not finite")
     if task.draws:
-        ratios = answer[1:] / slope_errors(X, taus)
+        ratios = answer[-task.p :] / slope_errors(X, taus)
         # Noise alone moves each ratio by about 1 / √(2 · draws).
         limit = 3 / np.sqrt(2 * task.draws)
         return Accuracy(np.sqrt(np.mean((ratios - 1) ** 2)), limit, "off theory's standard errors")

@@ -19,14 +19,18 @@ def race(task: Task, setting: Setting) -> Row:
         task = replace(task, bandwidth=setting.bandwidth)
     task = task.shrunk() if setting.small else task
     X, y = write_data(task, setting.folder)
-    row = Row(task.name, task.title, None if setting.gpu else task.bar)
+    row = Row(task.name, task.title)
+    if setting.rivals:
+        row.bar, row.first_bar = task.bar, task.first_bar
     if setting.ours:
         row.ours, task = _ours(task, X, y, setting, row)
     if setting.rivals:
         if task.bandwidth == "auto":  # jaxqr did not run, so conquer's own rule serves
             task = replace(task, bandwidth=max(((task.p + np.log(task.n)) / task.n) ** 0.4, 0.05))
-        # The composite rival is exact in either row.
-        theirs = replace(task, bandwidth=0.0) if task.composite else task
+        theirs = task
+        if task.composite:  # no rival smooths one, and none could bootstrap one at this size
+            one_level = replace(task, composite=False, taus=(0.9,))
+            theirs = one_level if task.draws else replace(task, bandwidth=0.0)
         row.rivals = setting.rivals.race(theirs, X, y, setting.folder)
     return row
 
@@ -91,7 +95,7 @@ def ten_million(name: str, setting: Setting) -> Row:
 def many_draws(setting: Setting) -> Row:
     row = race(Task("bootstrap-1e6", 10**6, 20, None, "auto", draws=1000), setting)
     if row.ours.counts:
-        row.limits.append(Limit(row.ours.seconds, 2, "s, with a bar meant for an H100"))
+        row.limits.append(Limit(row.ours.seconds, 1, "s, with a bar meant for an H100"))
     return row
 
 
@@ -110,20 +114,17 @@ def gradient(bandwidth: float, setting: Setting) -> Row:
     )
 
 
-def compilations(setting: Setting) -> Row:
-    report, _ = setting.ask("compilations")
-    error = max(abs(each["slope"] - 1) for each in report.values())
-    # 300 slopes, each with a standard error of about 0.08.
-    accuracy = Accuracy(error, 0.02, "from the true slope, on average")
-    counts = {name: each["counts"] for name, each in report.items()}
-    note = "; ".join(f"{name}: {sum(each.values())} programs" for name, each in counts.items())
-    seconds = sum(each["seconds"] for each in report.values())
+def summary(name: str, n: int, setting: Setting) -> Row:
+    """What standard errors add to the fit of the task `name`, on n rows."""
+    task = replace(TASKS[name], n=n, p=20)
+    task = task.shrunk() if setting.small else task
+    X, _ = write_data(task, setting.folder)
+    found, _ = setting.ask("summary")
+    ratios = np.array(found["errors"][-task.p :]) / checks.slope_errors(X, np.array(task.taus))
+    accuracy = Accuracy(abs(ratios.mean() - 1), 0.1 + 5 / task.n**0.5, "off theory's errors")
     return Row(
-        "compilations",
-        "100 fits with 100 sizes from 200 to 400, by rq and by cqr",
-        ours=Entry("jaxqr", seconds, accuracy=accuracy, note=note),
-        limits=[
-            Limit(max(each.values()), 3, f"compilations of any one program of {name}")
-            for name, each in counts.items()
-        ],
+        f"summary-{name}-{n}",
+        f"{task.title}, and its summary",
+        ours=Entry("jaxqr", found["seconds"], found["first_call"], accuracy),
+        limits=[Limit(found["seconds"] / found["fit"], 2, "times the fit's time")],
     )

@@ -3,42 +3,57 @@
 import json
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import jaxqr
-from race.tasks import read_data
+from jaxqr import cqr, rq
+from race.tasks import Task, read_data
 
 WARM_CALLS, SECONDS_FOR_REPEATS = 5, 2.0
+# A shape that keeps coming back is compiled within this time, unless it is too large to gain.
+SECONDS_TO_SETTLE, LARGE_CELLS = 12.0, 2**22
 
 
-def timed(call: Callable[[], object]) -> tuple[object, dict]:
+def timed(call: Callable[[], object], may_compile: bool = False) -> tuple[object, dict]:
     """The last result, with the seconds of the first call and of the best later one."""
     times: list[float] = []
-    while len(times) < 2 or (len(times) <= WARM_CALLS and sum(times[1:]) < SECONDS_FOR_REPEATS):
+    result = None
+
+    def again() -> None:
+        nonlocal result
         result = None  # lest two fits count towards the peak memory
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
+
+    again()
+    while may_compile and "jax" not in sys.modules and sum(times) < SECONDS_TO_SETTLE:
+        again()
+    settled = len(times)
+    while len(times) - settled < WARM_CALLS and sum(times[settled:]) < SECONDS_FOR_REPEATS:
+        again()
     return result, {"first_call": times[0], "seconds": min(times[1:])}
+
+
+def fit_task(task: Task, X: np.ndarray, y: np.ndarray):
+    if task.composite:
+        return cqr(X, y, levels=list(task.taus), bandwidth=task.bandwidth)
+    tau = list(task.taus) if len(task.taus) > 1 else task.taus[0]
+    return rq(X, y, tau=tau, bandwidth=task.bandwidth)
 
 
 def fitter(folder: Path) -> Callable[[], dict]:
     """The task in `folder` through the public functions, from NumPy arrays to NumPy results."""
     task, X, y = read_data(folder)
-    rq, cqr = jaxqr.rq, jaxqr.cqr
 
     def call() -> dict:
+        fit = fit_task(task, X, y)
         if task.composite:
-            fit = cqr(X, y, levels=list(task.taus), bandwidth=task.bandwidth)
             answer = np.concatenate([fit.intercepts.to_numpy(), fit.params.to_numpy()])
         else:
-            tau = list(task.taus) if len(task.taus) > 1 else task.taus[0]
-            fit = rq(X, y, tau=tau, bandwidth=task.bandwidth)
             answer = fit.params.to_numpy().T.ravel()
         found = {"answer": answer, "coefficients": answer, "bandwidth": float(fit.bandwidth)}
         if task.draws:
@@ -52,7 +67,8 @@ def fitter(folder: Path) -> Callable[[], dict]:
 
 
 def fit(folder: Path) -> dict:
-    found, times = timed(fitter(folder))
+    task = Task.load(folder)
+    found, times = timed(fitter(folder), task.n * task.p < LARGE_CELLS)
     return found | times
 
 
@@ -71,6 +87,8 @@ def study(folder: Path) -> dict:
 
 def gradient(folder: Path) -> dict:
     """A composite fit by the core, and the gradient of its slopes' sum in X, y and the weights."""
+    import jax
+
     task, X, y = read_data(folder)
     with jax.enable_x64(True):
         point = jax.device_put((X, y, np.ones(task.n)))
@@ -88,28 +106,21 @@ def gradient(folder: Path) -> dict:
     return times | {"fit": fit_times["seconds"], "error": np.abs(X.T @ np.asarray(by[1]) - 1).max()}
 
 
-def compilations(folder: Path) -> dict:
-    """How often each program is compiled over 100 fits with 100 sizes, exact and smoothed."""
-    counts: Counter[str] = Counter()
+def summary(folder: Path) -> dict:
+    task, X, y = read_data(folder)
 
-    def count(event: str, _seconds: float, fun_name: str = "", **_: object) -> None:
-        if event.endswith("backend_compile_duration"):
-            counts[fun_name] += 1
+    def call() -> np.ndarray:
+        fit = fit_task(task, X, y)
+        str(fit.summary())
+        return fit.bse.to_numpy()
 
-    jax.monitoring.register_event_duration_secs_listener(count)
-    rng, report = np.random.default_rng(0), {}
-    for name, function in {"rq": jaxqr.rq, "cqr": jaxqr.cqr}.items():
-        counts.clear()
-        start, slopes = time.perf_counter(), []
-        for n in np.linspace(200, 400, 100).astype(int):
-            X = rng.standard_normal((n, 3))
-            slopes.append(function(X, X.sum(axis=1) + rng.standard_t(3, n)).params.to_numpy()[-3:])
-        seconds = time.perf_counter() - start
-        report[name] = {"counts": dict(counts), "seconds": seconds, "slope": np.mean(slopes)}
-    return report
+    errors, times = timed(call)
+    return times | {"errors": errors, "fit": timed(lambda: fit_task(task, X, y))[1]["seconds"]}
 
 
 def device(folder: Path) -> dict:
+    import jax
+
     first = jax.devices()[0]
     return {"platform": first.platform, "kind": first.device_kind, "count": jax.device_count()}
 

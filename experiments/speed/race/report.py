@@ -9,7 +9,8 @@ from race.results import Entry, Row
 from race.rivals import CALLS, CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP
 
 METHOD = (
-    "Times are the best call, after the first for jaxqr, whose first call includes compilation. "
+    "Times are the best call, once jaxqr has compiled what it will. Its first call is in a new "
+    "process with no cache. "
     f"A rival gets up to {CALLS} calls. It is stopped (capped) when a call takes {CAP_RATIO:g} "
     f"times the best rival's so far ({CONTENDER_CAP_RATIO:g} times for the methods made for large "
     f"data), but not before {LEAST_CAP:g} s nor after {MOST_CAP:g} s. "
@@ -20,7 +21,10 @@ METHOD = (
 def write(rows: list[Row], machine: dict, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "race.md").write_text(markdown(rows, machine), encoding="utf-8")
-    records = [asdict(row) | {"ratio": row.ratio, "met": row.met} for row in rows]
+    records = [
+        asdict(row) | {name: getattr(row, name) for name in ("ratio", "first_ratio", "met")}
+        for row in rows
+    ]
     # JSON has no infinity, which is the error of an answer that could not be certified.
     plain = json.loads(json.dumps(records, default=float), parse_constant=lambda _: None)
     (folder / "race.json").write_text(json.dumps({"machine": machine, "rows": plain}, indent=1))
@@ -38,7 +42,8 @@ def markdown(rows: list[Row], machine: dict) -> str:
 
 
 def summary(rows: list[Row]) -> str:
-    header = ["task", "jaxqr", "first call", "passes", "best rival", "ratio", "bar", "met"]
+    header = ["task", "first call", "warm", "passes", "best rival", "first ratio", "warm ratio"]
+    header += ["bar", "met"]
     return _table(header, [_summarise(row) for row in rows])
 
 
@@ -50,14 +55,14 @@ def describe(entry: Entry) -> list[str]:
 
 def _summarise(row: Row) -> list[str]:
     ours, rival = row.ours, row.best_rival
-    bars = [f"{row.bar:.3g}×"] if row.bar else []
+    bars = [f"{bar:.3g}×{of}" for bar, of in ((row.first_bar, " first"), (row.bar, "")) if bar]
     return [
         row.title,
-        "" if ours is None else _seconds(ours.seconds) if ours.counts else ours.outcome,
         _seconds(ours.first_call) if ours else "",
+        "" if ours is None else _seconds(ours.seconds) if ours.counts else ours.outcome,
         f"{row.passes:.0f}" if row.passes else "",
         f"{rival.side}: {_seconds(rival.seconds)}" if rival else "none finished" * bool(row.rivals),
-        f"{row.ratio:.3g}×" if row.ratio else "",
+        *(f"{ratio:.3g}×" if ratio else "" for ratio in (row.first_ratio, row.ratio)),
         "; ".join([*bars, *map(str, row.limits)]),
         {True: "yes", False: "NO", None: ""}[row.met],
     ]
@@ -81,10 +86,10 @@ def draw(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     shown = [row for row in rows if row.best_rival] or [r for r in rows if r.ours and r.ours.counts]
-    figure = Figure(figsize=(11, 1.4 + 0.32 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(13, 1.4 + 0.32 * len(shown)), layout="constrained")
     axes = figure.subplots()
     marks = {
-        "jaxqr": {"marker": "o", "color": "#0072b2", "zorder": 3},
+        "jaxqr, warm": {"marker": "o", "color": "#0072b2", "zorder": 3},
         "jaxqr, first call": {"marker": "o", "color": "#0072b2", "markerfacecolor": "none"},
         "best rival": {"marker": "s", "color": "#d55e00"},
     }
@@ -97,7 +102,8 @@ def draw(rows: list[Row], path: Path) -> None:
                 axes.plot(seconds, place, linestyle="", label=label, **style)
         if row.ratio:
             axes.hlines(place, ours.seconds, rival.seconds, color="0.7", zorder=1)
-            text = f"{row.ratio:.3g}× {rival.side.partition(',')[0]}"
+            name = rival.side.partition(",")[0]
+            text = f"{row.first_ratio:.3g}× first, {row.ratio:.3g}× warm: {name}"
             axes.text(1.01, place, text, va="center", transform=axes.get_yaxis_transform())
     axes.set(xscale="log", xlabel="seconds", ylim=(len(shown) - 0.5, -0.6))
     axes.set_yticks(range(len(shown)), [row.title for row in shown])

@@ -69,6 +69,7 @@ class Row:
     others: list[Entry] = field(default_factory=list)  # shown, but not raced
     limits: list[Limit] = field(default_factory=list)
     passes: float | None = None  # our time over that of one product X @ b
+    first_bar: float | None = None  # as `bar`, for our first call in a new process
 
     @property
     def best_rival(self) -> Entry | None:
@@ -82,12 +83,19 @@ class Row:
         return None
 
     @property
+    def first_ratio(self) -> float | None:
+        """The rival's best time over that of our first call."""
+        return self.ratio and self.best_rival.seconds / (self.ours.first_call or self.ours.seconds)
+
+    @property
     def met(self) -> bool | None:
         """None where a side that the bar needs did not run."""
         if self.ours is None:
             return None
         if not self.ours.counts or any(limit.value > limit.most for limit in self.limits):
             return False
-        if self.bar is None:
+        if self.bar is None and self.first_bar is None:
             return True if self.limits else None
-        return None if self.ratio is None else self.ratio >= self.bar
+        if self.ratio is None:
+            return None
+        return self.ratio >= (self.bar or 0) and self.first_ratio >= (self.first_bar or 0)

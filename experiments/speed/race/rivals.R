@@ -30,6 +30,7 @@ prepare <- function(method, task, X, y) {
       start <- rq.fit.pfnb(Z, y, taus)$coefficients
       apply(boot.rq.pwxy(Z, y, taus, start, R = task$draws)$B, 2, sd)
     },
+    xy = function() apply(boot.rq(Z, y, taus, R = task$draws)$B, 2, sd),
     stacked = {
       K <- length(taus)
       stacked <- cbind(diag(K) %x% rep(1, task$n), X[rep(seq_len(task$n), K), ])

@@ -19,7 +19,7 @@ from race.tasks import Task
 # A call is stopped after so many times the best rival's so far, within these seconds. Methods made
 # for large data get longer, since a first call can take thrice the time of a warm one.
 CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP = 1.2, 4.0, 0.5, 30.0
-CONTENDERS = ("pfn", "pwxy", "stacked", "conquer", "pyqreg2 preproc")
+CONTENDERS = ("pfn", "pwxy", "xy", "stacked", "conquer", "pyqreg2 preproc")
 CALLS, SECONDS_FOR_REPEATS = 3, 3.0
 R_NAMES = {
     "fn": "quantreg fn",
@@ -28,6 +28,7 @@ R_NAMES = {
     "qfnb": "quantreg qfnb",
     "ppro": "quantreg ppro",
     "pwxy": "quantreg boot.rq.pwxy",
+    "xy": "quantreg boot.rq",
     "stacked": "quantreg fnb, stacked, exact",
     "conquer": "conquer",
     "conquer_tight": "conquer, tol = 1e-6",
@@ -41,7 +42,7 @@ def methods_for(task: Task) -> list[str]:
     if task.bandwidth:
         return ["conquer", "conquer_tight"]
     if task.draws:
-        return ["pwxy"]
+        return ["pwxy", "xy"] if task.n < 10**4 else ["pwxy"]
     python = list(python_rivals.METHODS)
     if len(task.taus) > 1:
         return ["pfnb", "ppro", "qfnb", *python]

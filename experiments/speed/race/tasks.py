@@ -19,12 +19,13 @@ class Task:
     composite: bool = False
     draws: int = 0
     hard: bool = False
+    first_bar: float | None = None  # as `bar`, for the first call
 
     @property
     def title(self) -> str:
         method = "smoothed" if self.bandwidth else "exact"
         if self.draws:
-            what = f"{self.draws:,} {method} bootstrap draws"
+            what = f"{self.draws:,} {method}{' composite' * self.composite} bootstrap draws"
         elif self.composite:
             what = f"{method} composite fit, K = {len(self.taus)}"
         else:
@@ -49,9 +50,9 @@ def _levels(count: int) -> tuple[float, ...]:
 
 
 _LARGE_FITS = [
-    Task("exact-1e6", 10**6, 20, bar=2),
-    Task("exact-1e5", 10**5, 20, bar=2),
-    Task("exact-wide", 10**5, 100, bar=2),
+    Task("exact-1e6", 10**6, 20, bar=2, first_bar=2),
+    Task("exact-1e5", 10**5, 20, bar=2, first_bar=1),
+    Task("exact-wide", 10**5, 100, bar=2, first_bar=2),
     Task("smoothed-1e6", 10**6, 20, bar=3, bandwidth="auto"),
     Task("smoothed-wide", 10**5, 100, bar=1.5, bandwidth="auto"),
 ]
@@ -59,11 +60,14 @@ TASKS = {
     task.name: task
     for task in [
         *_LARGE_FITS,
-        Task("bootstrap-smoothed", 10**5, 20, bar=3, bandwidth="auto", draws=200),
+        Task("bootstrap-smoothed", 10**5, 20, bar=6, bandwidth="auto", draws=200),
+        Task("bootstrap-composite", 10**5, 20, 1, "auto", _levels(19), composite=True, draws=200),
+        Task("bootstrap-small", 3000, 8, bar=2, taus=(0.5,), draws=200, first_bar=1),
         Task("bootstrap-exact", 10**5, 20, bar=3, draws=200),
         Task("composite-exact", 10**4, 10, bar=10, taus=_levels(19), composite=True),
         Task("composite-smoothed", 10**4, 10, 100, "auto", taus=_levels(19), composite=True),
-        Task("levels-99", 10**4, 10, bar=1, taus=_levels(99)),
+        Task("levels-99", 10**4, 10, bar=2, taus=_levels(99)),
+        Task("levels-99-large", 30_000, 20, bar=4, taus=_levels(99)),
         *(replace(task, name=f"{task.name}-hard", hard=True) for task in _LARGE_FITS),
     ]
 }

@@ -17,6 +17,7 @@ from race.results import Accuracy, Entry, Limit, Row
 from race.setting import Setting
 
 HERE = Path(__file__).parent
+README = HERE.parents[2] / "README.md"
 REPLICATES, RIVAL_REPLICATES, SMALL_REPLICATES = 500, 10, 2
 SCRIPTS = {
     "jaxqr": "import jaxqr\nprint(jaxqr.rq('foodexp ~ income', jaxqr.datasets.engel()).summary())",
@@ -36,9 +37,9 @@ def study(exact: bool, setting: Setting) -> Row:
         if row.ours.counts and not setting.gpu:
             row.limits.append(Limit(row.ours.peak_bytes / 2**30, 2, "GiB"))
         elif row.ours.counts and not exact:
-            row.limits.append(Limit(row.ours.seconds, 20, "s, with a bar meant for an H100"))
+            row.limits.append(Limit(row.ours.seconds, 15, "s, with a bar meant for an H100"))
     if setting.rivals:
-        row.bar = 4 if exact else 30
+        row.bar = 12 if exact else 50
         command = setting.rscript, HERE / "study.R"
         setting.r_study = setting.r_study or _scaled("quantreg fnb, exact", command, setting)
         row.rivals = [setting.r_study]
@@ -109,11 +110,11 @@ def _judge_draw(draw: dict) -> Accuracy:
     return Accuracy(checks.duality_gap(X, y, TAUS, fit, w), 1e-6, "relative duality gap")
 
 
-def warm_study(setting: Setting) -> Row:
+def warm_study(exact: bool, setting: Setting) -> Row:
     """The study again in a process that has run it, and its first replicates on the CPU."""
 
     def run(replicates: int, **variables: str) -> dict:
-        options = {"config": "paper", "replicates": replicates}
+        options = {"config": "paper_as_published" if exact else "paper", "replicates": replicates}
         (setting.folder / "study.json").write_text(json.dumps(options))
         return setting.ask("study", **variables)[0]
 
@@ -124,11 +125,11 @@ def warm_study(setting: Setting) -> Row:
     apart = np.where(np.isnan(on_cpu) & np.isnan(on_device), 0, np.abs(on_cpu - on_device))
     accuracy = _against_theory(found["table"], replicates)
     return Row(
-        "study-warm",
-        "the paper's study, smoothed, warm",
+        "study-exact-warm" if exact else "study-warm",
+        f"the paper's study, {'exact' if exact else 'smoothed'}, warm",
         ours=Entry("jaxqr", found["seconds"], found["first_call"], accuracy),
         limits=[
-            Limit(found["seconds"], 1, "s, with a bar meant for an H100"),
+            Limit(found["seconds"], 5 if exact else 0.5, "s, with a bar meant for an H100"),
             Limit(apart.max(), 2e-4, "from the CPU's slopes and intervals"),
         ],
     )
@@ -139,7 +140,7 @@ def script(setting: Setting) -> Row:
     if setting.ours:
         row.ours = _script("jaxqr", setting)
     if setting.rivals:
-        row.bar, row.rivals = 1 / 3, [_script("statsmodels", setting)]
+        row.bar, row.rivals = 1, [_script("statsmodels", setting)]
     return row
 
 
@@ -151,4 +152,13 @@ def _script(side: str, setting: Setting) -> Entry:
     printed = re.search(r"^\s*income\s+(\d\.\d+)", runs[0].output, re.MULTILINE)
     error = abs(float(printed[1]) - ENGEL_SLOPE) if printed else np.inf
     accuracy = Accuracy(error, 1e-4, "from R's slope, as printed")
-    return Entry(side, min(run.seconds for run in runs), runs[0].seconds, accuracy)
+    return Entry(side, min(run.seconds for run in runs), accuracy=accuracy)
+
+
+def readme(setting: Setting) -> Row:
+    blocks = re.findall(r"```(?:python|text)\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
+    runs = [setting.run(sys.executable, "-c", blocks[0]) for _ in range(3)]
+    accuracy = Accuracy(runs[0].output != blocks[1], 0, "differences from the printed result")
+    seconds = min(run.seconds for run in runs)
+    ours, limit = Entry("jaxqr", seconds, accuracy=accuracy), Limit(seconds, 2.1, "s")
+    return Row("readme", "the README's example, whole process", ours=ours, limits=[limit])
