@@ -27,7 +27,7 @@ def simulate(
         int | None, Option(min=1, help="Replicates between saves. It does not change the results.")
     ] = None,
     distributed: Annotated[
-        bool, Option("--distributed", help="Join the other tasks of a SLURM or Open MPI job.")
+        bool, Option("--distributed", help="Join the other tasks of a SLURM job.")
     ] = False,
     coordinator: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Without such a job: where process 0 listens.")
@@ -80,8 +80,8 @@ def _join(coordinator: str | None, processes: int | None, process_id: int | None
             jax.distributed.initialize()
         except ValueError:
             raise JaxqrError(
-                "--distributed found no SLURM or Open MPI job; start it with srun or mpirun, or "
-                "give --coordinator, --processes and --process-id"
+                "--distributed found no SLURM job; start it with srun, or give "
+                "--coordinator, --processes and --process-id"
             ) from None
         return
     if coordinator is None or processes is None or process_id is None:
