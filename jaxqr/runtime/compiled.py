@@ -23,7 +23,7 @@ _lock = Lock()
 def devices() -> list[Any]:
     """The device of `jax.default_device` if one is set, and else all of this process's."""
     forks.start_jax()
-    chosen = jax.config.values["jax_default_device"]
+    chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
     return [chosen]
@@ -91,7 +91,7 @@ def program(function: Callable, arguments: tuple, static: tuple = (), **how: boo
 def call(function: Callable, arguments: tuple, static: tuple = (), **how: bool) -> Any:
     """The `program`'s result for `arguments`, in float64 and as NumPy."""
     with jax.enable_x64(True):
-        return jax.device_get(program(function, arguments, static, **how)(*arguments))
+        return jax.tree.map(np.asarray, program(function, arguments, static, **how)(*arguments))
 
 
 def _interruptibly(work: Callable[[], Any]) -> Any:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dgeqrt, dtrtri
 
-from jaxqr.core.numerics.eager import THREADED_COLUMNS, factorise
+from jaxqr.core.numerics.eager import factorise
 from jaxqr.runtime.blas import one_blas_thread
 
 # A column depends on earlier ones if they explain all but this share of its spread, as in R's lm.
 _DEPENDENT = 1e-7
-_CLEAR_EIGENVALUE = 1e-6
+_CLEAR_EIGENVALUE, _LEAST_PRODUCT = 1e-6, 1e-280  # smaller products have lost digits
 _ROUNDING = 16 * np.finfo(np.float64).eps
 
 
@@ -57,7 +57,7 @@ def first_dependence(X: np.ndarray, intercept: bool) -> tuple[int, list[int]] | 
     Full rank on some rows proves it for all, so a large design is rarely read in full.
     """
     rows = max(256, 4 * X.shape[1])
-    if X.shape[1] > THREADED_COLUMNS and _is_far_from_dependent(X[:: max(1, len(X) // rows)]):
+    if X.size and _is_far_from_dependent(X[:: max(1, len(X) // rows)]):
         return None
     while True:
         step = max(1, len(X) // rows)
@@ -70,11 +70,12 @@ def first_dependence(X: np.ndarray, intercept: bool) -> tuple[int, list[int]] | 
 
 def _is_far_from_dependent(X: np.ndarray) -> bool:
     """A quick proof of full rank beside a constant: the correlations have no small eigenvalue."""
-    mean = X.mean(axis=0)
-    centred = X - mean
-    products = centred.T @ centred
-    floor = _CLEAR_EIGENVALUE * products.diagonal() + _ROUNDING * len(X) * mean**2
-    return bool(np.isfinite(factorise(products, -floor)[-1, -1]))
+    with np.errstate(all="ignore"), one_blas_thread(X):
+        mean = X.sum(axis=0) / len(X)
+        centred = X - mean
+        products = centred.T @ centred
+        floor = _CLEAR_EIGENVALUE * products.diagonal() + _ROUNDING * len(X) * mean**2
+        return bool(np.isfinite(factorise(products, -floor - _LEAST_PRODUCT)).all())
 
 
 def _dependence(factor: np.ndarray, intercept: bool) -> tuple[int, list[int]] | None:

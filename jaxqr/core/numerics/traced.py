@@ -47,7 +47,7 @@ def counted_loop(count: int, step: Callable[[Any, T], T], state: T, unroll: bool
 
 def for_accelerator() -> bool:
     """Whether what is being traced will run on one. Only the speed may depend on this."""
-    chosen = jax.config.values["jax_default_device"]
+    chosen = jax.default_device.value
     return (getattr(chosen, "platform", chosen) or jax.default_backend()) != "cpu"
 
 

@@ -1,10 +1,17 @@
 """Labels for a flat vector of coefficients."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+
+@lru_cache(maxsize=32)
+def _index(terms: tuple[str, ...]) -> pd.Index:
+    """Making one takes a tenth of a small fit's time."""
+    return pd.Index(terms, name="term", tupleize_cols=False)
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Layout:
     def labels(self) -> pd.Index:
         """One label for each reported coefficient."""
         if self.composite or not self.several:
-            return pd.Index(self.terms, name="term")
+            return _index(tuple(self.terms)).copy()
         return pd.MultiIndex.from_product([self.taus, self.terms], names=["tau", "term"])
 
     def positions(self, terms: list[str]) -> np.ndarray:
