@@ -17,8 +17,11 @@ RIDGE = 64
 _MOST_STEPS = 200
 # A step stops at this share of the way to the boundary, or nearer to it as the gap closes.
 _LEAST_REACH, _MOST_REACH = 0.99, 0.99995
-# In scales. From a smaller one, heavy tails and uneven weights make the first steps short.
-_FIRST_GAP = 10
+# In mean residuals, none of which counts for more than `_WILD` scales. From a smaller gap, heavy
+# tails and uneven weights make the first steps short.
+_FIRST_GAP, _WILD = 10, 1e4
+# Where the predictor is cut shorter than this, most of its second-order error never arises.
+_SHORT_STEP = 0.02
 _ARRAYS_PER_STEP = 16
 
 
@@ -66,7 +69,8 @@ def minimise(
     `residuals` (K, n) are those of a start, and `scale` is their typical size. `taus` is (K, 1),
     and the `weights`, (K, n) or (1, n), have mean 1.
     """
-    xp, residuals, product = namespace(residuals), residuals * weights, _FIRST_GAP * scale
+    xp, residuals = namespace(residuals), residuals * weights
+    product = _FIRST_GAP * xp.maximum(scale, xp.minimum(abs(residuals), _WILD * scale).mean())
     # Every product starts at the same value, also that of a wild outlier.
     slack = product * (1 + 2 * product / (xp.hypot(residuals, 2 * product) + abs(residuals)))
     over, under = slack + xp.maximum(residuals, 0), slack + xp.maximum(-residuals, 0)
@@ -131,7 +135,8 @@ def _aims(point: Point, d_rise: Array, d_fall: Array) -> tuple[Array, Array]:
     second = xp.vdot(error_over, rise) + xp.vdot(error_under, fall)
     left = 1 - primal + ((dual - primal) * linear + primal * dual * second) / total
     product = xp.clip(left, 0, 1) ** 3 * total / (2 * over.size)
-    return product / rise - error_over, product / fall - error_under
+    trust = xp.minimum(xp.minimum(primal, dual) / _SHORT_STEP, 1) ** 2
+    return product / rise - trust * error_over, product / fall - trust * error_under
 
 
 def _length(first: Array, second: Array, reach: Array) -> Array:
