@@ -67,7 +67,7 @@ def solution_sandwich(solution: Solution, combinations: np.ndarray | None = None
     """
     basis = _basis(solution)
     parts = _sandwiches(solution, basis if combinations is None else combinations @ basis)
-    found = parts[0] if len(parts) == 1 else _two_way(*parts)
+    found = parts[0] if len(parts) == 1 else two_way_sandwich(*parts)
     return found._replace(df=np.fmin(found.df, max(residual_df(solution.problem), 1)))
 
 
@@ -81,7 +81,7 @@ def _sandwiches(solution: Solution, basis: np.ndarray) -> list[Sandwich]:
     return [programs.run(sandwich, each, solution.staged_estimate, basis) for each in problems]
 
 
-def _two_way(first: Sandwich, second: Sandwich, cells: Sandwich) -> Sandwich:
+def two_way_sandwich(first: Sandwich, second: Sandwich, cells: Sandwich) -> Sandwich:
     parts = [each.covariance for each in (first, second, cells)]
     known = np.isfinite(np.sum(parts, axis=0).diagonal())
     covariance, block = np.full_like(parts[0], np.nan), np.ix_(known, known)

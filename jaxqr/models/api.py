@@ -55,6 +55,7 @@ def rq(
 
     Args:
         formula: A formula such as "y ~ x + C(g)", or an array X with no intercept column.
+            In "y ~ x | firm" each level of firm has an effect, and is a cluster by default.
         data: A pandas or polars frame, or y where `formula` is X. Incomplete rows are dropped.
         tau: A level inside (0, 1), or a list of them.
         weights: Row weights on any scale, as a column's name or an array.
@@ -200,6 +201,10 @@ def _fit(
             sample, frame = from_formula(formula, data, sampling, aux, scope)
         else:
             raise JaxqrError("intercept=False is for arrays; end the formula with '- 1' instead")
+    if sample.absorption is not None:
+        from jaxqr.models.effects import fitting
+
+        sample, smoothing = fitting.prepare(sample, smoothing, aux, settings.method, composite)
     if composite and not sample.design.intercept:
         raise JaxqrError(
             "cqr needs intercepts: its levels share their slopes and differ only in them; "
@@ -235,6 +240,8 @@ def _fit(
     )
     settings = choose_method(settings, problem)
 
+    if sample.absorption is not None:
+        return fitting.fit_with_effects(sample, problem, settings, several)
     if request is not None:
         from jaxqr.models.penalised.path import penalise
 

@@ -1,7 +1,7 @@
 """Many bootstrap draws: one by one on NumPy, or compiled side by side if the run is long."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,33 +52,45 @@ def run_bootstrap(
     progress: bool | None = None,
     slopes_only: bool = False,
 ) -> tuple[Draws, str]:
-    """The draws, and the scheme that made them. `progress=None` shows a bar on long runs.
-
-    A resample that loses a rare column has no estimate, and leaving it out would bias the
-    intervals. All draws then take exponential weights, which keep every row. `slopes_only` is as in
-    `estimate`.
-    """
-    from tqdm import tqdm
-
+    """As `gather_draws`. `slopes_only` is as in `estimate`."""
     staged, fit = solution.staged, solution.staged_estimate
-    most = min(MOST_DRAWS, _MOST_STORED // max(1, len(fit.coefficients)))
-    if not 2 <= draws <= most:
-        raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
     with one_blas_thread(staged.X):
         shared = staged, fit, np.uint64(seed), find_nearby(staged, fit) or find_bands(staged, fit)
 
-    parts, hidden = [], None if progress is None else not progress
+    def parts(scheme: str) -> Iterator[Draws]:
+        return _parts(_Draw(scheme, slopes_only and staged.composite), shared, draws)
+
+    result, scheme = gather_draws(parts, draws, len(fit.coefficients), scheme, progress)
+    coefficients = solution.coordinates.to_user(staged, result.coefficients)
+    return result._replace(coefficients=coefficients), scheme
+
+
+def gather_draws(
+    parts: Callable[[str], Iterator[Draws]],
+    draws: int,
+    size: int,
+    scheme: str,
+    progress: bool | None,
+) -> tuple[Draws, str]:
+    """The draws, and the scheme that made them. `progress=None` shows a bar on long runs.
+
+    A resample that loses a rare column has no estimate, and leaving it out would bias the
+    intervals. All draws then take exponential weights, which keep every row.
+    """
+    from tqdm import tqdm
+
+    if not 2 <= draws <= (most := min(MOST_DRAWS, _MOST_STORED // max(1, size))):
+        raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
+    done, hidden = [], None if progress is None else not progress
     with tqdm(
         total=draws, unit="draw", disable=hidden, delay=_QUIET_SECONDS * (not progress)
     ) as bar:
-        for part in _parts(_Draw(scheme, slopes_only and staged.composite), shared, draws):
+        for part in parts(scheme):
             if scheme == "pairs" and np.any(part.status == Status.SINGULAR):
-                return run_bootstrap(solution, draws, seed, "exponential", progress, slopes_only)
-            parts.append(part)
+                return gather_draws(parts, draws, size, "exponential", progress)
+            done.append(part)
             bar.update(len(part.status))
-    result = Draws(*map(np.concatenate, zip(*parts, strict=True)))
-    coefficients = solution.coordinates.to_user(staged, result.coefficients)
-    return result._replace(coefficients=coefficients), scheme
+    return Draws(*map(np.concatenate, zip(*done, strict=True))), scheme
 
 
 def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:

@@ -77,7 +77,7 @@ def test_the_callers_functions_and_constants():
         ("y ~ (a", "cannot read"),
         ("a + b", "needs one response"),
         ("y + w ~ a", "needs one response"),
-        ("y ~ a | town", "needs one response"),
+        ("y ~ a | town | b", "followed by one column"),
         ("C(town) ~ a", "must be one column of numbers"),
         ("town ~ a", "column 'town' holds"),
         ("y ~ np.log(stret)", "no column 'stret'; did you mean 'street'"),

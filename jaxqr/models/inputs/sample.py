@@ -11,6 +11,7 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.arrays import ArrayDesign, as_matrix
+from jaxqr.models.inputs.formula.absorbing import Absorption
 from jaxqr.models.inputs.formula.design import FormulaDesign
 from jaxqr.models.inputs.formula.plan import FormulaPlan
 from jaxqr.models.inputs.rows import (
@@ -37,6 +38,7 @@ class Sample:
     regressor: pd.Series | None  # the data's one column behind X, where there is just one
     borrowed: bool = False  # whether X is still the user's own array
     notes: tuple[str, ...] = ()  # on how the auxiliary information was applied to these rows
+    absorption: Absorption | None = None  # a factor that has no columns in X
 
     @property
     def terms(self) -> list[str]:
@@ -62,12 +64,14 @@ def from_formula(
         labels = labels[rows.kept]
         columns = {name: columns[name].iloc[rows.kept] for name in [*plan.columns, *extra]}
 
-    X, y, design = plan.build(columns, rows.kept, labels)
+    if reading_penalised():
+        (X, y, design), absorption = plan.build(columns, rows.kept, labels), None
+    else:
+        X, y, design, absorption = plan.build_absorbing(columns, rows.kept, labels)
     inputs = design.inputs
     single = len(inputs) == 1 and not design.from_other_rows
-    sample = _checked(
-        Sample(X, y, rows, labels, design, columns[inputs[0]].copy() if single else None)
-    )
+    regressor = columns[inputs[0]].copy() if single and absorption is None else None
+    sample = _checked(Sample(X, y, rows, labels, design, regressor, absorption=absorption))
     if aux is None:
         return sample, _NO_COLUMNS
     # A copy, since inference comes later and must not see the caller's edits.
@@ -131,7 +135,7 @@ def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
 
 def _checked(sample: Sample) -> Sample:
     terms = sample.terms
-    if not reading_penalised():
+    if not reading_penalised() and sample.absorption is None:
         require_full_rank(sample)
     if len(set(terms)) < len(terms):
         twice = next(term for term, count in Counter(terms).items() if count > 1)
@@ -140,18 +144,23 @@ def _checked(sample: Sample) -> Sample:
 
 
 def require_full_rank(sample: Sample) -> None:
-    terms, rows = sample.terms, sample.rows
+    terms = sample.terms
     if not terms:
         raise JaxqrError("the model has neither an intercept nor a regressor; add one")
-    if len(sample.y) < len(terms):
+    require_enough_rows(sample, len(terms))
+    if found := first_dependence(sample.X, sample.design.intercept):
+        raise _dependent_columns(terms[found[0]], [terms[j] for j in found[1]])
+
+
+def require_enough_rows(sample: Sample, parameters: int) -> None:
+    if len(sample.y) < parameters:
+        rows = sample.rows
         dropped = rows.missing + rows.weightless
         after = f", after dropping {dropped:,} with missing values or no weight" * bool(dropped)
         raise JaxqrError(
-            f"too few rows: {len(sample.y):,} for {len(terms):,} parameters{after}; "
+            f"too few rows: {len(sample.y):,} for {parameters:,} parameters{after}; "
             f"add rows, drop terms or use a penalty"
         )
-    if found := first_dependence(sample.X, sample.design.intercept):
-        raise _dependent_columns(terms[found[0]], [terms[j] for j in found[1]])
 
 
 def _dependent_columns(column: str, others: list[str]) -> JaxqrError:

@@ -50,6 +50,11 @@ class Fit(Fitted):
         return pd.Series(intercepts, self.layout.levels, copy=True)
 
     @property
+    def effects(self) -> pd.Series | pd.DataFrame | None:
+        """The effects of the factor after a bar in the formula; None without one."""
+        return None
+
+    @property
     def weights(self) -> pd.Series:
         """The weights fitted with, after any auxiliary information. They sum to 1."""
         return pd.Series(self.estimate.weights, self.sample.labels, copy=True)
@@ -63,9 +68,10 @@ class Fit(Fitted):
     def resid(self) -> pd.Series | pd.DataFrame:
         """y less `fittedvalues`. For `cqr`, y − x'β, whose quantiles are the `intercepts`."""
         X, labels = prediction.design_rows(self, None)
+        y = self.sample.y[:, None] - self._effects_at(None)
         if self.problem.composite:
-            return pd.Series(self.sample.y - X @ self.params.to_numpy(), labels)
-        return self.layout.by_level(self.sample.y[:, None] - prediction.quantiles(self, X), labels)
+            return pd.Series(y[:, 0] - X @ self.params.to_numpy(), labels)
+        return self.layout.by_level(y - prediction.quantiles(self, X), labels)
 
     # Inference
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.options import SCHEMES
+from jaxqr.estimation.problem import Draws
 from jaxqr.inference.methods import draws_scale, is_grouped, residual_df, solution_sandwich
 from jaxqr.inference.residuals import pseudo_r_squared
 from jaxqr.inference.sandwich.assembly import Sandwich
@@ -88,10 +89,18 @@ class Fitted(Stored):
     @cached_property
     def prsquared(self) -> float | pd.Series:
         """Koenker and Machado's pseudo-R², by level for a list of levels in `rq`."""
-        shares = pseudo_r_squared(self.problem, self.estimate.coefficients, self.estimate.weights)
+        shares = self._shares_explained
         if self.layout.several and not self.problem.composite:
             return pd.Series(shares, self.layout.levels)
         return float(shares[0])
+
+    @property
+    def _shares_explained(self) -> np.ndarray:
+        return pseudo_r_squared(self.problem, self.estimate.coefficients, self.estimate.weights)
+
+    def _effects_at(self, data: Any) -> np.ndarray:
+        """What a large factor adds to the quantiles of some rows, or of the fit's own."""
+        return np.zeros((1, 1))
 
     @property
     def se(self) -> str:
@@ -131,13 +140,11 @@ class Fitted(Stored):
                 "resampling would ignore the design behind the replicate weights; the fit's own "
                 "standard errors come from those"
             )
-        raw, used = run_bootstrap(
-            self.solution,
+        raw, used = self._draws(
             arguments.whole_number(draws, "draws", least=2),
             arguments.whole_number(seed, "seed", least=0),
             arguments.one_of(scheme, "scheme", SCHEMES),
             progress,
-            slopes_only=self.se != "boot",  # only the fit's own draws show intercepts
         )
         clustered = self.problem.clusters is not None
         coefficients = self.estimate.coefficients
@@ -148,6 +155,12 @@ class Fitted(Stored):
                 coefficients=coefficients + (raw.coefficients - coefficients) * scale
             )
         return Bootstrap(raw, used, scheme, clustered, self.layout, coefficients, unsupported)
+
+    def _draws(
+        self, count: int, seed: int, scheme: str, progress: bool | None
+    ) -> tuple[Draws, str]:
+        slopes_only = self.se != "boot"  # only the fit's own draws show intercepts
+        return run_bootstrap(self.solution, count, seed, scheme, progress, slopes_only)
 
     @cached_property
     def _sandwich(self) -> Sandwich:

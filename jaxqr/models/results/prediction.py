@@ -40,7 +40,7 @@ def predict(
     fit: Fitted, data: Any, interval: bool, alpha: float, rearrange: bool
 ) -> pd.Series | pd.DataFrame:
     X, labels = design_rows(fit, data)
-    parts = {"estimate": quantiles(fit, X)}
+    parts = {"estimate": quantiles(fit, X) + fit._effects_at(data)}
     if interval:
         reach = _reaches(fit, X, arguments.significance(alpha))
         parts |= {"conf_low": parts["estimate"] - reach, "conf_high": parts["estimate"] + reach}
@@ -98,7 +98,7 @@ def conditional(fit: Fitted, data: Any, values: Any, density: bool) -> pd.DataFr
             "tau=np.arange(1, 50) / 50"
         )
     X, labels = design_rows(fit, data)
-    curves = np.sort(quantiles(fit, X), axis=1)
+    curves = np.sort(quantiles(fit, X) + fit._effects_at(data), axis=1)
     known = np.flatnonzero(~np.isnan(curves).any(axis=1))
     values = _response_values(values, curves[known])
     check_size(len(X), len(values), "the result", "pass fewer rows or values")

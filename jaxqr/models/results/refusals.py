@@ -52,6 +52,17 @@ def before_estimating(solution: Solution, method: str) -> tuple[np.ndarray, list
     return ties, size * [reason]
 
 
+def beside_effects(problem: Problem, ties: np.ndarray, spare_rows: int) -> list[str]:
+    """Each coefficient's reason or "", where a large factor's effects leave `spare_rows`."""
+    lines, p = 1 if problem.composite else len(problem.taus), problem.X.shape[1]
+    size = lines * p + problem.composite * len(problem.taus)
+    if spare_rows < _LEAST_SPARE_ROWS:
+        return size * ["the effects and slopes leave too few rows to estimate the errors' density"]
+    if size > MAX_JOINT_COEFFICIENTS or len(problem.y) * size * _CLUSTERED_COPIES > max_cells():
+        return size * ["their sandwich is past the limit on size; fit fewer levels at a time"]
+    return _by_level(problem, ties, spare_rows, strict=True)
+
+
 def _by_level(problem: Problem, ties: np.ndarray, spare_rows: int, strict: bool) -> list[str]:
     """R's methods are not `strict`: they give R's numbers wherever those have a meaning at all."""
     rows = len(problem.y)

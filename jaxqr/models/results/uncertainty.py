@@ -135,9 +135,11 @@ def assess(
     method: str,
     linearise: Callable[[], Sandwich],
     resample: Callable[[], Bootstrap],
+    refused: tuple[np.ndarray, list[str]] | None = None,
 ) -> Uncertainty:
+    """`refused` stands in for `refusals.before_estimating`."""
     problem, coefficients = solution.problem, solution.estimate.coefficients
-    ties, reasons = refusals.before_estimating(solution, method)
+    ties, reasons = refused or refusals.before_estimating(solution, method)
     df = np.full(len(coefficients), max(residual_df(problem), 1.0))
     units = independent_units(problem)
     if all(reasons):

@@ -20,6 +20,7 @@ HOMES = {
     "Choice": "models.penalised.fit",
     "ChosenDesign": "models.penalised.design",
     "Draws": "estimation.problem",
+    "EffectsFit": "models.effects.fit",
     "Estimate": "estimation.problem",
     "ExternalRegression": "models.auxiliary.regression",
     "Fit": "models.results.fit",

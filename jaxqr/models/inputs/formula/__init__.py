@@ -7,5 +7,6 @@ is imported only for those, since loading it takes longer than ten small fits.
     names, transforms     what each name in a factor stands for
     factors, other_rows   a factor's values, and whether they depend on other rows
     coding, empty_cells   from factors to the columns of X
+    absorbing             a factor that gets effects in place of columns
     plan, design          the steps of a fit, and what it keeps for new rows
 """

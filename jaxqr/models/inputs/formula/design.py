@@ -32,6 +32,7 @@ class FormulaDesign:
     omitted: dict[int, str] = field(default_factory=dict)
     multiples: np.ndarray | None = None  # of [1, X] that gave those columns in the fit's rows
     notes: list[str] = field(default_factory=list)
+    absorbed: int | None = None  # the recipe of a factor that has effects in place of columns
 
     @property
     def inputs(self) -> list[str]:
@@ -62,6 +63,11 @@ class FormulaDesign:
                 f"empty in the fit, so it has no estimate; leave the row out"
             )
         return X, labels
+
+    def effects_at(self, data: Any, effects: np.ndarray) -> np.ndarray:
+        """For other rows, their level's row of `effects`; NaN where the level is missing."""
+        assert self.absorbed is not None
+        return self._evaluate([[(self.absorbed, effects)]], data, effects.shape[1])[0]
 
     def outcome(self, data: Any) -> np.ndarray:
         """y for other rows."""

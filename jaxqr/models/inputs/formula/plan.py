@@ -10,12 +10,13 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.models.inputs import frames
 from jaxqr.models.inputs.formula import coding, empty_cells, factors, other_rows
+from jaxqr.models.inputs.formula.absorbing import Absorption, Terms, large_factor
 from jaxqr.models.inputs.formula.design import FormulaDesign
 from jaxqr.models.inputs.formula.factors import Columns, Values
 from jaxqr.models.inputs.formula.names import sources_of
 from jaxqr.models.inputs.formula.syntax import parse, term_name
 from jaxqr.models.inputs.rows import refuse_infinite
-from jaxqr.runtime.limits import check_design_size
+from jaxqr.runtime.limits import MAX_COLUMNS, check_design_size, max_cells
 
 
 class FormulaPlan:
@@ -80,14 +81,58 @@ class FormulaPlan:
         self, columns: Columns, kept: np.ndarray | slice, labels: pd.Index
     ) -> tuple[np.ndarray, np.ndarray, FormulaDesign]:
         """X, y and the design. `columns` and `labels` are those of the `kept` rows alone."""
+        if self.parsed.absorbed is not None:
+            raise JaxqrError(
+                f"effects after a bar cannot have a penalty, or stand in an outside regression; "
+                f"in {self.formula!r} write + {self.parsed.absorbed.name} instead"
+            )
+        values = self._all_values(columns, kept, labels)
+        return self._matrices(self._terms, self.parsed.intercept, values, labels)
+
+    def build_absorbing(
+        self, columns: Columns, kept: np.ndarray | slice, labels: pd.Index
+    ) -> tuple[np.ndarray, np.ndarray, FormulaDesign, Absorption | None]:
+        """As `build`, but with no columns for the factor after a bar, or else for a large one."""
+        values, parsed, terms = self._all_values(columns, kept, labels), self.parsed, self._terms
+        number = large_factor(terms, values, parsed.intercept)
+        if asked_for := parsed.absorbed is not None:
+            number = parsed.factors.index(parsed.absorbed)
+        if number is None:
+            return *self._matrices(terms, parsed.intercept, values, labels), None
+        others = tuple(term for term in terms if term != (number,))
+        X, y, design = self._matrices(others, True, values, labels)
+        with_dummies = None
+        width = len(values[number].levels or []) + X.shape[1] - parsed.intercept
+        if not asked_for and width <= min(MAX_COLUMNS, max_cells() / len(y)):
+            if design.omitted:
+                return *self._matrices(terms, parsed.intercept, values, labels), None
+            with_dummies = self._design(terms, parsed.intercept, values, len(y))
+        absorption = Absorption(values[number].array, asked_for, with_dummies)
+        return X, y, replace(design, absorbed=number), absorption
+
+    @property
+    def _response(self) -> coding.Scope:
+        return tuple((f, False) for f in range(len(self.parsed.response)))
+
+    @property
+    def _terms(self) -> Terms:
+        numbers = {factor: number for number, factor in enumerate(self.parsed.factors)}
+        return tuple(tuple(numbers[factor] for factor in term) for term in self.parsed.terms)
+
+    def _all_values(
+        self, columns: Columns, kept: np.ndarray | slice, labels: pd.Index
+    ) -> list[Values]:
         values = [self._values(f, columns, kept, labels) for f in range(len(self.recipes))]
-        arrays = [each.array for each in values]
-        response = tuple((f, False) for f in range(len(self.parsed.response)))
+        response = self._response
         if coding.width(response, values) != 1 or any(values[f].levels for f, _ in response):
             raise JaxqrError(f"the response of {self.formula!r} must be one column of numbers")
-        numbers = {factor: number for number, factor in enumerate(self.parsed.factors)}
-        terms = tuple(tuple(numbers[factor] for factor in term) for term in self.parsed.terms)
-        design = self._design(response, terms, values, len(labels))
+        return values
+
+    def _matrices(
+        self, terms: Terms, intercept: bool, values: list[Values], labels: pd.Index
+    ) -> tuple[np.ndarray, np.ndarray, FormulaDesign]:
+        arrays = [each.array for each in values]
+        design = self._design(terms, intercept, values, len(labels))
         y = coding.assemble([design.response_block], arrays, len(labels), 1)
         X = coding.assemble(design.blocks, arrays, len(labels), len(design.terms))
         refuse_infinite(y, [design.response], labels)
@@ -130,14 +175,14 @@ class FormulaPlan:
 
     def _design(
         self,
-        response: coding.Scope,
-        terms: tuple[tuple[int, ...], ...],
+        terms: Terms,
+        intercept: bool,
         values: list[Values],
         rows: int,
     ) -> FormulaDesign:
         spanning = frozenset(f for f, each in enumerate(values) if each.spans_intercept)
-        scopes = coding.scopes(terms, spanning, self.parsed.intercept)
-        titles = list(map(term_name, self.parsed.terms))
+        scopes = coding.scopes(terms, spanning, intercept)
+        titles = [term_name(tuple(self.parsed.factors[f] for f in term)) for term in terms]
         _check_size(titles, [sum(coding.width(s, values) for s in each) for each in scopes], rows)
         names = [recipe["name"] for recipe in self.recipes]
         blocks, groups = [], {}
@@ -150,17 +195,17 @@ class FormulaPlan:
                 raise JaxqrError(f"cannot code the levels of {title!r}: {error}") from error
             blocks += [block for block, _ in coded]
             groups[title] = [label for _, labels in coded for label in labels]
-        block, (label,) = coding.coded(response, names, values)
+        block, (label,) = coding.coded(self._response, names, values)
         columns = [column for group in groups.values() for column in group]
         return FormulaDesign(
-            self.formula, label, columns, self.parsed.intercept, groups, self.recipes, block, blocks
+            self.formula, label, columns, intercept, groups, self.recipes, block, blocks
         )
 
     def _without_empty_cells(
         self,
         X: np.ndarray,
         design: FormulaDesign,
-        terms: tuple[tuple[int, ...], ...],
+        terms: Terms,
         values: list[Values],
     ) -> tuple[np.ndarray, FormulaDesign]:
         cells = {

@@ -32,6 +32,7 @@ class Parsed(NamedTuple):
     intercept: bool
     factors: tuple[Factor, ...]
     dot: tuple[str, ...]  # the columns that a dot stood for, also those that a minus then removed
+    absorbed: Factor | None = None  # C(g), for the g after a bar
 
 
 def parse(formula: str, available: Sequence[str] = (), reserved: Sequence[str] = ()) -> Parsed:
@@ -51,7 +52,11 @@ def term_name(term: Term) -> str:
 
 @lru_cache(maxsize=256)
 def _parse(formula: str, available: tuple[str, ...], reserved: tuple[str, ...]) -> Parsed:
-    tokens = _tokens(formula)
+    tokens, absorbed = _tokens(formula), None
+    if "|" in tokens and "~" in tokens[: tokens.index("|")]:
+        bar = tokens.index("|")
+        tokens, absorbed = tokens[:bar], _after_the_bar(formula, tokens[bar + 1 :])
+        reserved = (*reserved, ".".join(absorbed.uses[1].path))
     sides: list[tuple[str | Factor, ...]] = [(), ()]
     if tokens.count("~") == 1 and "|" not in tokens:
         sides = [tokens[: tokens.index("~")], tokens[tokens.index("~") + 1 :]]
@@ -66,8 +71,22 @@ def _parse(formula: str, available: tuple[str, ...], reserved: tuple[str, ...]) 
     rest = [name for name in available if name not in taken and not _STORED_INDEX.fullmatch(name)]
     terms = _Reader(formula, sides[1], rest, taken).whole([()])
     ordered = tuple(sorted(filter(None, terms), key=len))
-    factors = tuple(dict.fromkeys(chain(responses[0], *ordered)))
-    return Parsed(responses[0], ordered, () in terms, factors, tuple(rest))
+    factors = tuple(dict.fromkeys(chain(responses[0], *ordered, filter(None, [absorbed]))))
+    # The effects span an intercept, whatever the terms say.
+    intercept = () in terms or absorbed is not None
+    return Parsed(responses[0], ordered, intercept, factors, tuple(rest), absorbed)
+
+
+def _after_the_bar(formula: str, tokens: tuple[str | Factor, ...]) -> Factor:
+    if len(tokens) == 1 and isinstance(factor := tokens[0], Factor):
+        if factor.uses[:1] and factor.uses[0].role == "alone":
+            return python_factor(f"C({spelt(factor.name)})")
+        if factor.code == "_0(_1)" and factor.name.startswith("C("):
+            return factor
+    raise JaxqrError(
+        f"in {formula!r} the bar must be followed by one column, as in 'y ~ x | firm'; put other "
+        f"factors before it, as in 'y ~ x + C(year) | firm', and combine two in a new column"
+    )
 
 
 @lru_cache(maxsize=256)

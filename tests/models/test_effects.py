@@ -1,0 +1,166 @@
+"""`y ~ x | firm`, and a `C(firm)` of many levels."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import highs, objective
+from scipy.stats import norm
+
+import jaxqr
+from jaxqr import JaxqrError, cqr, rq
+from jaxqr.models.inputs.formula.plan import build
+
+
+def panel(firms=40, years=5, seed=0):
+    rng = np.random.default_rng(seed)
+    firm = np.repeat(np.arange(firms), years)
+    n, effects = len(firm), 3 * rng.normal(size=firms)[firm]
+    x, z = rng.normal(size=n) + effects / 3, rng.normal(size=n)
+    columns = {"x": x, "z": z, "y": x + effects + rng.normal(size=n), "level": effects}
+    labels = {"firm": [f"f{code:03}" for code in firm], "year": np.arange(n) % years}
+    return pd.DataFrame(columns | labels).sample(frac=1, random_state=seed)
+
+
+ROWS = panel()
+
+
+def loss(fit, rows, weights=1):
+    u = rows.y.to_numpy()[:, None] - pd.DataFrame(fit.predict(rows, rearrange=False)).to_numpy()
+    return np.sum((u * (fit.taus - (u < 0))).sum(axis=1) * weights)
+
+
+def test_60_untidy_panels_reach_the_linear_programs_optimum():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        lengths = [np.full(25, 2), np.full(12, 6), rng.geometric(0.3, 25)][seed % 3]
+        firm = rng.permutation(np.repeat(np.arange(len(lengths)), lengths))
+        n = len(firm)
+        X = [rng.normal(size=(n, 2)), rng.integers(0, 3, (n, 2))][seed % 2]
+        signal = X.sum(axis=1) + 100 * rng.normal(size=n)[firm]
+        noise = [rng.standard_cauchy(n) ** 3, rng.poisson(1, n), 0, rng.normal(size=n)]
+        y, weights = signal + noise[rng.integers(4)], rng.lognormal(0, 2 * (seed % 5 < 2), n)
+        taus = np.array([[0.5], [0.02], [0.75], [0.2, 0.5, 0.9]][rng.integers(4)])
+        rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "firm": firm})
+        fit = (cqr if len(taus) > 1 else rq)("y ~ a + b | firm", rows, taus, weights)
+        Z = np.column_stack([X, np.eye(len(lengths))[firm, 1:]])
+        best = objective(Z, y, taus, *highs(Z, y, taus, weights), weights)
+        assert loss(fit, rows, weights) <= best * (1 + 1e-9) + 1e-12 * weights @ abs(y), seed
+
+
+def test_the_bar_and_the_dummies_give_the_dense_fit():
+    dummies = pd.get_dummies(ROWS.firm, drop_first=True, dtype=float)
+    dense = rq(pd.concat([ROWS.x, dummies, ROWS.z], axis=1), ROWS.y, [0.3, 0.5])
+    written = rq("y ~ x + C(firm) + z", ROWS, [0.3, 0.5])
+    assert "sample" not in vars(written)  # no dummies have been built
+    assert list(written.params.index[:3]) == ["Intercept", "x", "C(firm)[T.f001]"]
+    np.testing.assert_allclose(written.params, dense.params, atol=1e-8)
+    np.testing.assert_allclose(written.bse, dense.bse, rtol=0.02)  # from another pilot's scale
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(written)).predict(ROWS), dense.predict())
+
+    fit = rq("y ~ x + z | firm", ROWS, [0.3, 0.5])
+    np.testing.assert_allclose(fit.params, dense.params.loc[["x", "z"]], atol=1e-8)
+    expected = dense.params.loc[dummies.columns] + dense.intercepts
+    np.testing.assert_allclose(fit.effects.loc[dummies.columns], expected, atol=1e-8)
+    np.testing.assert_allclose(fit.resid, dense.resid, atol=1e-8)
+    np.testing.assert_allclose(fit.prsquared, dense.prsquared)
+
+
+@pytest.mark.parametrize("terms", ["0 + firm + C(year) + x", "0 + C(year) + firm", "x * firm"])
+def test_any_coding_of_a_large_factor_is_kept(terms):
+    fit = rq(f"y ~ {terms}", ROWS, 0.3)
+    X, y, _ = build(f"y ~ {terms}", ROWS)
+    np.testing.assert_array_equal(fit.sample.X, X)
+    best = objective(X, y, [0.3], *highs(X, y, [0.3], intercept=fit.problem.intercept))
+    assert loss(fit, ROWS) == pytest.approx(best, rel=1e-10)
+
+
+def test_a_factor_past_the_limit_on_columns_is_fitted_as_after_a_bar():
+    rows = panel(2500, 3)
+    fit, barred = rq("y ~ x + C(firm)", rows), rq("y ~ x | firm", rows)
+    pd.testing.assert_frame_equal(fit.tidy(), barred.tidy())
+    pd.testing.assert_series_equal(fit.effects, barred.effects)
+    assert "fit.effects" in fit.notes[0]
+
+
+def test_without_slopes_an_effect_is_its_levels_median():
+    rows = panel(30, 4)
+    expected = rows.groupby("firm").y.median()
+    pd.testing.assert_series_equal(rq("y ~ 1 | firm", rows).effects, expected, check_names=False)
+
+
+def test_units_origins_and_a_wild_outlier_change_nothing():
+    top = ROWS.index == (ROWS.y - ROWS.x - ROWS.level).idxmax()
+    moved = ROWS.assign(y=1e-9 * np.where(top, 1e12, ROWS.y), z=ROWS.z + 1e6)
+    plain = rq("y ~ x + z | firm", ROWS.assign(y=np.where(top, 1e3, ROWS.y)))
+    fit = rq("y ~ x + z | firm", moved)
+    np.testing.assert_allclose(1e9 * fit.params, plain.params, atol=1e-8)
+    np.testing.assert_allclose(1e9 * fit.bse, plain.bse, rtol=1e-4)
+
+
+@pytest.mark.parametrize("years", [2, 200])
+def test_the_errors_match_the_closed_forms_of_pairs_and_of_long_panels(years):
+    """Pairs give a median regression of differences; long panels the usual sandwich."""
+    rows = panel(60_000 // years, years)
+    information = len(rows) * (1 / 2 if years == 2 else 1)
+    expected = 0.5 / norm.pdf(0) / np.sqrt(information)
+    np.testing.assert_allclose(rq("y ~ x + z | firm", rows).bse, expected, rtol=0.15)
+
+
+def test_intervals_cover_in_a_short_panel():
+    fits = [rq("y ~ x + z | firm", panel(60, 3, seed), 0.8) for seed in range(100)]
+    ends = np.array([fit.conf_int().to_numpy() - [[1], [0]] for fit in fits])
+    assert 0.91 <= np.mean((ends[..., 0] < 0) & (ends[..., 1] > 0)) <= 0.995
+
+
+def test_predictions_reports_and_storage(tmp_path):
+    fit = cqr("y ~ x | firm", ROWS, 3)
+    new = pd.DataFrame({"x": [2.0, 1.0, np.nan], "firm": ["f007", None, "f001"]})
+    expected = fit.intercepts + 2 * fit.params["x"] + fit.effects["f007"]
+    np.testing.assert_allclose(fit.predict(new), [expected, 3 * [np.nan], 3 * [np.nan]])
+    assert fit.cdf(new[:1], [expected[0.5]]).iloc[0, 0] == pytest.approx(0.5)
+    assert fit.effects.mean() == pytest.approx(0, abs=1e-12)
+    assert "in 40 clusters" in str(fit.summary())
+    assert "40 effects of firm" in str(jaxqr.table([fit]))
+    fit.save(tmp_path / "fit")
+    loaded = jaxqr.load(tmp_path / "fit")
+    pd.testing.assert_frame_equal(loaded.tidy(), fit.tidy())
+    pd.testing.assert_frame_equal(loaded.predict(new), fit.predict(new))
+
+
+def test_the_bootstrap_agrees_with_the_sandwich_and_keeps_a_rare_column():
+    fit = rq("y ~ x + z | firm", panel(150, 5))
+    np.testing.assert_allclose(fit.bootstrap(100).bse, fit.bse, rtol=0.35)
+    rare = ROWS.assign(rare=ROWS.firm.isin(["f000", "f001"]) & (ROWS.year > 2))
+    draws = rq("y ~ x + rare | firm", rare).bootstrap(40)
+    assert (draws.scheme, draws.failed) == ("exponential", 0)
+
+
+def test_a_slope_that_one_level_decides_has_no_standard_error():
+    rows = ROWS.assign(treated=(ROWS.firm == "f003") & (ROWS.year > 2))
+    tidy = rq("y ~ x + treated | firm", rows).tidy()
+    assert tidy.std_error.notna().tolist() == [True, False]
+    assert "single cluster" in tidy.note[1]
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: rq("y ~ x + level | firm", ROWS), "'level' is constant within each level"),
+        (lambda: rq("y ~ x + I(x + level) | firm", ROWS), "of 'x' and the effects of 'firm'"),
+        (lambda: rq("y ~ x | firm + year", ROWS), r"C\(year\) \| firm"),
+        (lambda: rq("y ~ x | z", ROWS), "too few rows"),
+        (lambda: rq("y ~ x | firm", ROWS, se="nid"), "se='nid'"),
+        (lambda: rq("y ~ x | firm", ROWS, bandwidth=0.1), "a bandwidth"),
+        (lambda: rq("y ~ x | firm", ROWS, strata="year"), "strata="),
+        (lambda: rq("y ~ x | firm", ROWS, aux=jaxqr.KnownMeans({"x": 0})), "aux="),
+        (lambda: rq("y ~ x | firm", ROWS, penalty="lasso"), "penalty"),
+        (lambda: rq("y ~ x | firm", ROWS).predict(ROWS.assign(firm="new")), "level 'new'"),
+        (lambda: rq("y ~ x | firm", ROWS).predict(interval=True), "an interval"),
+        (lambda: rq("y ~ x | firm", ROWS).influence(), "influence"),
+    ],
+)
+def test_refusals(attempt, message):
+    with pytest.raises(JaxqrError, match=message):
+        attempt()
