@@ -11,6 +11,8 @@ import argparse
 from pathlib import Path
 
 import aided
+import level_weights
+import panels
 import populations
 import process
 import published
@@ -25,6 +27,7 @@ TABLES = {
         *(aided.variance, aided.coverage, aided.sampling, aided.harm, aided.bias, aided.test),
         *(published.published, surveys.surveys, surveys.against_r),
         process.process,
+        *(panels.panels, panels.short_panels, level_weights.level_weights),
     )
 }
 

@@ -18,6 +18,7 @@ from jaxqr.core.pilot import bandwidth_rule, fit_pilot
 from jaxqr.core.profile import Profile, solve_profile
 from jaxqr.core.sample_quantiles import quantile_of_sorted
 from jaxqr.core.solvers.exact import solve_exact
+from jaxqr.core.solvers.level_weights import solve_weighted
 from jaxqr.core.solvers.penalised.fits import solve_exact_l1, solve_smoothed_l1
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.errors import JaxqrError
@@ -38,6 +39,7 @@ def fit_exact(
     *,
     intercept: bool = True,
     l1: ArrayLike | None = None,
+    level_weights: ArrayLike | None = None,
 ) -> Fit:
     """Minimise Σ_k Σ_i w_i ρ_τk(y_i − b_k − x_i'β) over b and β.
 
@@ -48,14 +50,20 @@ def fit_exact(
     With `l1`, one number or one for each slope, the objective is the mean loss over levels and
     weighted rows plus Σ l1_j |β_j|. Zeros are exact, and columns may outnumber rows.
 
+    `level_weights`, on any scale and not negative, multiply the levels' losses. A level without
+    weight gets its quantile of the residuals as its intercept.
+
     >>> x, y = jnp.array([0.0, 1.0, 2.0, 3.0, 4.0]), jnp.array([1.0, 3.0, 50.0, 7.0, 9.0])
     >>> round(float(fit_exact(x, y, 0.5).slopes[0]), 3)
     2.0
     """
-    data = _as_data(X, y, taus, weights)
-    if l1 is not None:
-        return solve_exact_l1(data, l1, intercept)
-    return solve_exact(data, fit_pilot(data, intercept, rough=True), intercept)[0]
+
+    def solve(data: Data) -> tuple[Fit, Any]:
+        if l1 is not None:
+            return solve_exact_l1(data, l1, intercept), None
+        return solve_exact(data, fit_pilot(data, intercept, rough=True), intercept)
+
+    return solve_weighted(solve, _as_data(X, y, taus, weights), level_weights, intercept)[0]
 
 
 @partial(jax.jit, static_argnames=("kernel", "intercept", "tolerance"))
@@ -72,23 +80,29 @@ def fit_smoothed(
     intercept: bool = True,
     tolerance: float | None = None,
     l1: ArrayLike | None = None,
+    level_weights: ArrayLike | None = None,
 ) -> Fit:
     """Minimise `composite_loss(y − Xβ, b, taus, bandwidth, weights, kernel)` over b and β.
 
     X has no intercept column; `intercept=False` holds b at 0. The solver stops when the gradient
     is within `tolerance` of its own standard error: by default 2e-9 in float64, 2e-4 in float32.
     `l1` adds Σ l1_j |β_j| as in `fit_exact`, and the result has derivatives in it too.
+    So it has in those `level_weights` that are positive.
 
     >>> x = jnp.array([0.0, 0.0, 1.0, 1.0])
     >>> fit = fit_smoothed(x, jnp.array([0.0, 2.0, 3.0, 5.0]), 0.5, 1.0)
     >>> round(float(fit.intercepts[0]), 3), round(float(fit.slopes[0]), 3)
     (1.0, 3.0)
     """
-    data = _as_data(X, y, taus, weights)
-    bandwidth = jnp.asarray(bandwidth, data.y.dtype)
-    if l1 is not None:
-        return solve_smoothed_l1(data, bandwidth, l1, kernel, intercept, tolerance)
-    return solve_smoothed(data, bandwidth, fit_pilot(data, intercept), kernel, intercept, tolerance)
+
+    def solve(data: Data) -> tuple[Fit, None]:
+        width = jnp.asarray(bandwidth, data.y.dtype)
+        if l1 is not None:
+            return solve_smoothed_l1(data, width, l1, kernel, intercept, tolerance), None
+        start = fit_pilot(data, intercept)
+        return solve_smoothed(data, width, start, kernel, intercept, tolerance), None
+
+    return solve_weighted(solve, _as_data(X, y, taus, weights), level_weights, intercept)[0]
 
 
 @jax.jit

@@ -20,6 +20,15 @@ class Data(NamedTuple):
     taus: Array
     weights: Array  # summing to 1
     gradient_offset: Array | None = None  # (K + p,) the gradient of any rows that are left out
+    level_weights: Array | None = None  # (K,) positive, with mean 1
+
+    def weigh(self, by_level: Array) -> Array:
+        return weigh_levels(self.level_weights, by_level)
+
+    @property
+    def pair_weights(self) -> Array:
+        """(K, n), or (1, n) where the levels weigh alike."""
+        return self.weigh(self.weights[None])
 
     def subsample(self, size: int) -> "Data":
         if self.y.shape[0] <= size:
@@ -32,6 +41,13 @@ class Data(NamedTuple):
     def work(self) -> tuple[int, int]:
         """The rows of one pass, and the array elements that it touches for each."""
         return self.X.shape[0], self.X.shape[1] + 4 * self.taus.shape[0]
+
+
+def weigh_levels(level_weights: Array | None, by_level: Array) -> Array:
+    """Values whose first axis is the levels, times the levels' weights if there are any."""
+    if level_weights is None:
+        return by_level
+    return by_level * level_weights.reshape(-1, *(1,) * (by_level.ndim - 1))
 
 
 class Start(NamedTuple):

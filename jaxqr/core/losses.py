@@ -47,10 +47,13 @@ def composite_loss(
     bandwidth: ArrayLike,
     weights: ArrayLike | None = None,
     kernel: str = "logistic",
+    *,
+    level_weights: ArrayLike | None = None,
 ) -> Array:
     """The smoothed loss of r_i − b_k at level τ_k: its mean over levels and weighted rows.
 
-    `residuals` are y minus any model's prediction, without an intercept.
+    `residuals` are y minus any model's prediction, without an intercept. With `level_weights`, the
+    mean over levels is weighted too.
 
     >>> float(composite_loss(jnp.array([-1.0, 3.0]), jnp.zeros(1), jnp.array([0.5]), 0.0))
     1.0
@@ -63,7 +66,8 @@ def composite_loss(
             f"shapes {residuals.shape}, {intercepts.shape} and {taus.shape}"
         )
     u = residuals[None, :] - intercepts[:, None]
-    by_row = smoothed_check_loss(u, taus[:, None], bandwidth, kernel).mean(axis=0)
+    shares = None if level_weights is None else jnp.asarray(level_weights, u.dtype)
+    by_row = jnp.average(smoothed_check_loss(u, taus[:, None], bandwidth, kernel), 0, shares)
     if weights is None:
         return by_row.mean()
     weights = jnp.asarray(weights, by_row.dtype)

@@ -23,6 +23,9 @@ def weighted_quantiles(values: Array, weights: Array, taus: Array) -> Array:
     return ordered[xp.ranks(shares.cumsum(), taus * (1 - slack))]
 
 
-def level_covariance(taus: Array) -> Array:
+def level_covariance(taus: Array, level_weights: Array | None = None) -> Array:
     """The covariance of a row's scores at each two levels: min(τ_k, τ_l) − τ_k τ_l."""
-    return namespace(taus).minimum(taus[:, None], taus[None, :]) - taus[:, None] * taus[None, :]
+    plain = namespace(taus).minimum(taus[:, None], taus[None, :]) - taus[:, None] * taus[None, :]
+    if level_weights is None:
+        return plain
+    return plain * level_weights[:, None] * level_weights[None, :]

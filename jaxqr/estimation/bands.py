@@ -48,7 +48,8 @@ class Bands(NamedTuple):
 def find_bands(problem: Problem, fit: Estimate) -> Bands | None:
     """For a staged problem, on the host. None where they would save too little."""
     X, (n, p), count = problem.X, problem.X.shape, len(problem.taus)
-    if not problem.composite or problem.smoothing == "exact" or n <= ALL_ROWS_COUNT:
+    alike = problem.composite and problem.level_weights is None
+    if not alike or problem.smoothing == "exact" or n <= ALL_ROWS_COUNT:
         return None
     intercepts, slopes = problem.split(fit.coefficients)
     intercepts = (intercepts + fit.smoothing_shifts) / fit.bandwidth

@@ -1,12 +1,14 @@
 """The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
 
 import math
+from functools import partial
 
 from jaxqr.core.data import Data, Fit, Start, as_data
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.pilot import bandwidth_rule, fit_pilot
 from jaxqr.core.solvers.curvature import hessian_rows
 from jaxqr.core.solvers.exact import solve_exact
+from jaxqr.core.solvers.level_weights import solve_weighted
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
 from jaxqr.core.weighted import weighted_quantiles
@@ -99,7 +101,8 @@ def fit_levels(
                 solve, data, bandwidth, start, shortcut, problem.kernel, tolerance
             )
         else:
-            fit, unique = solve(data, bandwidth, start)
+            weighted = partial(solve, bandwidth=bandwidth, start=start)
+            fit, unique = solve_weighted(weighted, data, problem.level_weights, problem.intercept)
         return fit._replace(slopes=xp.broadcast_to(fit.slopes, slopes.shape)), unique.repeat(levels)
 
     def solve_level(level: tuple[Array, Array, Nearby | None]) -> tuple[Fit, Array]:

@@ -66,7 +66,7 @@ def solve_nearby(
     solve: Solver, data: Data, bandwidth: Array, start: Start, nearby: Nearby
 ) -> tuple[Fit, Array]:
     """`solve` at one level of a staged problem, on the nearby rows where that is enough."""
-    (X, y, taus, weights, _), (rows, sides) = data, nearby
+    (X, y, taus, weights, *_), (rows, sides) = data, nearby
     xp, share = namespace(weights), weights[rows].sum()
     scores = weights * xp.where(sides == 0, 0, (sides < 0) - taus[0])
     offset = xp.append(scores @ xp.ones_like(y), scores @ X) / share

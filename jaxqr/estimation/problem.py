@@ -25,6 +25,7 @@ class Problem:
     bandwidth: Array = 0.0  # read only where `smoothing` is "given"
     clusters: Array | None = None  # (n,) integer codes 0 … G − 1
     information: Information | None = None
+    level_weights: Array | None = None  # (K,) of a composite fit, with mean 1
     composite: bool = field(default=False, metadata={"static": True})
     intercept: bool = field(default=True, metadata={"static": True})
     smoothing: Smoothing = field(default="exact", metadata={"static": True})

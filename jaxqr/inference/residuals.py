@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxqr.core.data import weigh_levels
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, spread_rows
 from jaxqr.core.weighted import weighted_quantiles
@@ -91,5 +92,7 @@ def pseudo_r_squared(problem: Problem, coefficients: np.ndarray, weights: np.nda
     left = np.concatenate([losses(values, origins, taus) for taus, origins, _, values in groups])
     total = losses(problem.y, weighted_quantiles(problem.y, weights, problem.taus), problem.taus)
     if problem.composite:
-        left, total = left.sum(keepdims=True), total.sum(keepdims=True)
+        left, total = (
+            weigh_levels(problem.level_weights, each).sum(keepdims=True) for each in (left, total)
+        )
     return 1 - left / np.where(total > 0, total, np.nan)

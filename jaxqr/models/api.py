@@ -3,6 +3,7 @@
 import sys
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxqr.estimation.options import FOLDS
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.models import arguments
+from jaxqr.models import level_weights as weighting
 from jaxqr.models.inputs.sample import from_arrays, from_formula
 from jaxqr.models.inputs.sampling import Sampling
 from jaxqr.models.penalised.options import Request, request_of
@@ -110,19 +112,24 @@ def cqr(
     free: Any = None,
     standardize: bool = True,
     folds: Any = FOLDS,
+    level_weights: str | Sequence[float] | np.ndarray | None = None,
 ) -> Fit:
     """Composite quantile regression: minimise Σ_k Σ w ρ_τk(y − b_k − x'β), with shared slopes.
 
     `levels` is a list, or a count K for the levels k / (K + 1). By default the loss is smoothed
     for the slopes, and the intercepts are the exact weighted quantiles of the residuals;
-    `bandwidth=0` gives the exact optimum. `se` is "sandwich" or "boot". The other arguments are
-    those of `rq`.
+    `bandwidth=0` gives the exact optimum. `se` is "sandwich" or "boot".
+
+    `level_weights` multiply the levels' losses: one number for each, on any scale, or "optimal" for
+    those that the residuals of a first fit show to give the most precise slopes. The other
+    arguments are those of `rq`.
     """
+    taus = arguments.composite_levels(levels)
     return _fit(
-        formula, data, arguments.composite_levels(levels),
+        formula, data, taus,
         Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
-        composite=True, several=True,
+        composite=True, several=True, level_weights=weighting.checked(level_weights, levels, taus),
         request=request_of(penalty, strength, free, standardize, folds),
     )  # fmt: skip
 
@@ -187,6 +194,7 @@ def _fit(
     composite: bool,
     several: bool,
     request: Request | None,
+    level_weights: np.ndarray | str | None = None,
 ) -> Any:
     smoothing, width = arguments.smoothing(bandwidth)
     get_kernel(kernel)
@@ -194,6 +202,8 @@ def _fit(
         aux = None
     if adjusted and aux is None:
         raise JaxqrError("adjusted=True changes how aux= is met; give aux, or leave it out")
+    if request is not None and level_weights is not None:
+        raise JaxqrError("level_weights= cannot be combined with penalty=; leave one of them out")
     with penalised_width(request is not None):
         if not isinstance(formula, str):
             sample, frame = from_arrays(formula, data, sampling, aux, bool(intercept))
@@ -204,7 +214,8 @@ def _fit(
     if sample.absorption is not None:
         from jaxqr.models.effects import fitting
 
-        sample, smoothing = fitting.prepare(sample, smoothing, aux, settings.method, composite)
+        others = {"aux": aux, "level_weights": level_weights}
+        sample, smoothing = fitting.prepare(sample, smoothing, others, settings.method, composite)
     if composite and not sample.design.intercept:
         raise JaxqrError(
             "cqr needs intercepts: its levels share their slopes and differ only in them; "
@@ -232,6 +243,7 @@ def _fit(
         bandwidth=width,
         clusters=sample.rows.clusters,
         information=None if resolved is None else resolved.information,
+        level_weights=None if isinstance(level_weights, str) else level_weights,
         composite=composite,
         intercept=sample.design.intercept,
         smoothing=smoothing,
@@ -248,6 +260,10 @@ def _fit(
         return penalise(sample, problem, resolved, settings, request, several)
 
     solution = driver.solve(problem, sample.borrowed)
+    if isinstance(level_weights, str) and solution.estimate.status == Status.OK:
+        solution = driver.solve(
+            replace(solution.problem, level_weights=weighting.optimal(solution))
+        )
     estimate, sample.X, sample.borrowed = solution.estimate, solution.problem.X, False
     if resolved is not None and estimate.calibration is not None and estimate.calibration.status:
         from jaxqr.models.results.diagnostics import infeasible_error

@@ -66,7 +66,8 @@ def cells_of(problem: Problem) -> int:
 def shape_of(problem: Problem, *purpose: Any) -> tuple:
     """Equal for the work that one compiled program would serve."""
     (n, p), aid = problem.X.shape, problem.information
-    sizes = padded_size(n), p, len(problem.taus), problem.clusters is None, problem.survey is None
+    absent = (part is None for part in (problem.clusters, problem.survey, problem.level_weights))
+    sizes = padded_size(n), p, len(problem.taus), *absent
     method = problem.composite, problem.intercept, problem.smoothing, problem.kernel
     return purpose, sizes, method, aid and (aid.moments, aid.free, aid.penalised, aid.adjusted)
 

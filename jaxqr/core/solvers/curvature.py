@@ -36,13 +36,17 @@ class Hessian(NamedTuple):
 
 def gradient_sums(data: Data, cdf: Array) -> Gradient:
     """What the rows add to the gradient, from the kernel's distribution function (K, n)."""
-    xp = namespace(cdf)
-    by_row = (cdf.sum(axis=0) - data.taus.sum()) * data.weights
+    xp, cdf = namespace(cdf), data.weigh(cdf)
+    by_row = (cdf.sum(axis=0) - data.weigh(data.taus).sum()) * data.weights
     return xp.over_rows(cdf, data.weights), xp.over_rows(by_row, data.X)
 
 
 def gradient(data: Data, sums: Gradient) -> Gradient:
-    for_intercepts, for_slopes, offset = sums[0] - data.taus, sums[1], data.gradient_offset
+    for_intercepts, for_slopes, offset = (
+        sums[0] - data.weigh(data.taus),
+        sums[1],
+        data.gradient_offset,
+    )
     if offset is None:
         return for_intercepts, for_slopes
     levels = data.taus.shape[0]
@@ -76,9 +80,10 @@ def derivatives(
     intercepts, slopes = point[:levels] / bandwidth, point[levels:]
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
-        block = Data(data.X[rows], data.y[rows], data.taus, data.weights[rows])
+        block = data._replace(X=data.X[rows], y=data.y[rows], weights=data.weights[rows])
         residuals = (block.y - block.X @ slopes) / bandwidth
         cdf, density = cdf_and_density(kernel, intercepts, residuals)
+        density = data.weigh(density)
         if sampled is None:
             return (*gradient_sums(block, cdf), *hessian(block.X, block.weights, density)), ()
         return gradient_sums(block, cdf), (residuals, density.sum(axis=0) * block.weights)
@@ -87,7 +92,7 @@ def derivatives(
     if sampled is None:
         return gradient(data, sums[:2]), Hessian(*sums[2:])
     rows, weights = _sample(data.weights, by_row[1], sampled)
-    density = cdf_and_density(kernel, intercepts, by_row[0][rows])[1]
+    density = data.weigh(cdf_and_density(kernel, intercepts, by_row[0][rows])[1])
     return gradient(data, sums), hessian(xp.take(data.X, rows, axis=0), weights, density)
 
 

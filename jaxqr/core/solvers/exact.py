@@ -132,13 +132,13 @@ def _plain_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metri
 
 def _pairs(data: Data, metric: Metric, share: float) -> tuple[Pairs, Array]:
     """All pairs of the tilted problem, and the size of the tilt."""
-    xp, weights = namespace(data.y), data.weights
+    xp, weights = namespace(data.y), data.pair_weights
     units = xp.concatenate([xp.ones_like(data.taus), xp.sqrt(metric.matrix.diagonal())])
     tilt = share * xp.where(weights > 0, weights, 1).min()
     offset = tilt * units * _fixed_direction(units.shape[0], units.dtype)
     offset = offset if data.gradient_offset is None else offset + data.gradient_offset
-    rows = xp.arange(weights.shape[0], dtype=xp.int32)[None]
-    return Pairs(data.X, weights[None], rows, data.taus, metric.matrix, units, offset), tilt
+    rows = xp.broadcast_to(xp.arange(weights.shape[1], dtype=xp.int32), weights.shape)
+    return Pairs(data.X, weights, rows, data.taus, metric.matrix, units, offset), tilt
 
 
 @cache
@@ -174,7 +174,9 @@ def _first_vertex(pairs: Pairs, y: Array, intercept: bool) -> Vertex:
         row = xp.where(pairs.weights > 0, abs(y), xp.inf).argmin(axis=1).astype(xp.int32)
         intercepts, corner = y[level, row], (slice(levels), slice(levels, None))
         inverse = xp.put(inverse, corner, -pairs.X[row] / pairs.units[None, levels:])
-        bounds = pairs.weights[:, row] * xp.asarray([pairs.taus - 1, pairs.taus])
+        bounds = pairs.weights[level % pairs.weights.shape[0], row][None] * xp.asarray(
+            [pairs.taus - 1, pairs.taus]
+        )
     else:
         row, intercepts = xp.full_like(level, PINNED), xp.zeros_like(pairs.taus)
         bounds = xp.asarray([intercepts - xp.inf, intercepts + xp.inf])

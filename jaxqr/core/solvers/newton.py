@@ -138,7 +138,7 @@ def _gradient_errors(
     xp, levels = namespace(point), for_intercepts.shape[0]
     sizes = abs(point)
     extent = sizes[:levels] + sizes[levels:] @ xp.sqrt(task.metric.matrix.diagonal())
-    noise = extent * xp.minimum(curvature.intercepts, 1) + task.data.taus
+    noise = extent * xp.minimum(curvature.intercepts, 1) + task.data.weigh(task.data.taus)
     noise = _ROUNDINGS * tolerances(point.dtype).rounding * noise
     slopes = slope_norm - _ROUNDINGS * noise.sum()
     return xp.concatenate([abs(for_intercepts) - noise, slopes[None]]) / task.deviations
@@ -175,7 +175,7 @@ def _next_stage(search: _Search, direction: _Direction) -> _Search:
 
 def gradient_deviations(data: Data) -> Array:
     """Under sampling: each intercept's, and then that of the slopes in the design's metric."""
-    xp, covariance = namespace(data.taus), level_covariance(data.taus)
+    xp, covariance = namespace(data.taus), level_covariance(data.taus, data.level_weights)
     variances = xp.concatenate([covariance.diagonal(), covariance.sum()[None]])
     return xp.sqrt(variances / effective_size(data.weights))
 

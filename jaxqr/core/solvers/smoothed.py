@@ -52,7 +52,7 @@ def _solve_linear(
 ) -> Coefficients:
     data, bandwidth = args
     density = get_kernel(kernel).density(_gaps(root, *args)) / bandwidth
-    blocks = hessian(data.X, data.weights, density).holding(intercept)
+    blocks = hessian(data.X, data.weights, data.weigh(density)).holding(intercept)
     # An intercept in a wide gap between residuals has no curvature left, and no say in the slopes.
     floor = tolerances(bandwidth.dtype).rounding / bandwidth
     return blocks._replace(intercepts=blocks.intercepts + floor).solve(*rhs)

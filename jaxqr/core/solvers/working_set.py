@@ -50,7 +50,8 @@ def _nearest(pairs: Pairs, residuals: Array, scale: Array, size: int) -> tuple[P
 
     rows, filled = xp.nearest_rows(xp.in_blocks(in_block, *pairs.work)[1][0], size)
     X = xp.take(pairs.X, rows[0] if rows.shape[0] == 1 else rows, axis=0)
-    near = pairs._replace(X=X, weights=xp.where(filled, pairs.weights[0][rows], 0), rows=rows)
+    weights = xp.take_along_axis(pairs.weights, rows, axis=1)
+    near = pairs._replace(X=X, weights=xp.where(filled, weights, 0), rows=rows)
     return near, xp.take_along_axis(residuals, rows, axis=1)
 
 

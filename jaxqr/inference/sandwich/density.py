@@ -7,6 +7,7 @@ one. A row trusts each as far as enough rows like it average its noise away.
 
 from typing import NamedTuple
 
+from jaxqr.core.data import weigh_levels
 from jaxqr.core.kernels import Kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.inference.sandwich.design import Design
@@ -28,6 +29,10 @@ class Levels(NamedTuple):
     intercepts: Array  # those at which the solver stopped, so smoothed if the fit is
     bandwidth: Array
     kernel: Kernel | None
+    weights: Array | None
+
+    def weigh(self, by_level: Array) -> Array:
+        return weigh_levels(self.weights, by_level)
 
     @property
     def single(self) -> bool:
@@ -40,7 +45,8 @@ class Densities(NamedTuple):
     leverage: Array  # (n,) in that metric
     lean: Array  # (n,) how far the narrow window is not trusted
     noise: Array  # (n,) the relative variance of what the narrow window shows
-    hessian: tuple[Array, Array, Array]  # the intercepts' diagonal, the cross terms, the slopes
+    hessian: tuple[Array, Array, Array]  # the intercepts' diagonal, the cross terms, the slopes;
+    # only the last of these bears the levels' weights
 
 
 class _Rows(NamedTuple):
@@ -79,6 +85,10 @@ def estimate_densities(
         factor += (middling - factor) * free / (1 + odds * (1 + _TAIL_FADING * leverage / tail))
         expected, prior, noise = modelled * factor, _PRIOR_HITS, xp.full_like(free, 1 / hits - 1)
     else:
+        if levels.weights is not None:
+            # Windows with little weight hardly count.
+            heights = levels.weigh(window.density)
+            hits = xp.minimum(hits, heights.sum() ** 2 / (heights**2 / window.share).sum())
         hits = hits * xp.minimum(modelled, 1)
         expected, prior, noise = modelled, _COMPOSITE_PRIOR_HITS, 1 / hits - 1 + _COMPOSITE_NOISE
     lean = prior * leverage / (prior * leverage + hits)
@@ -100,16 +110,18 @@ def _hessian(
     xp, X, weights = namespace(design.weights), design.Z.X, design.weights
     heights, counted = window.density / window.share, design.pool * by_row.free
 
+    total = levels.weigh(window.density).sum()
+
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         residuals, units, _, leverage, expected, trust = (each[rows] for each in by_row)
         gaps, bandwidths = residuals[None, :] - levels.intercepts[:, None], levels.bandwidth
         if levels.single:
             gaps, bandwidths = gaps / units[None, :], bandwidths / units[None, :]
         inside = window.holds(gaps, bandwidths, levels.kernel)
-        observed, factors = heights @ inside, weights[rows] * trust / units
+        observed, factors = levels.weigh(heights) @ inside, weights[rows] * trust / units
         if not levels.single:
             # A row that the fit has drawn in among the levels overstates its own density.
-            factors = factors / (1 + leverage * (observed / (window.density.sum() * expected) - 1))
+            factors = factors / (1 + leverage * (observed / (total * expected) - 1))
         sums = inside @ counted[rows], inside @ factors, (inside * factors[None, :]) @ X[rows]
         return sums, (factors * observed,)
 
@@ -122,5 +134,5 @@ def _hessian(
     return (
         heights * diagonal + pooled * modelled.sum(),
         heights[:, None] * cross + xp.outer(pooled, modelled @ X),
-        xp.gram(X, observed + pooled.sum() * modelled),
+        xp.gram(X, observed + levels.weigh(pooled).sum() * modelled),
     )

@@ -55,7 +55,7 @@ def linearise(
     xp, weights = namespace(fit.weights), design.weights
     kernel = None if problem.smoothing == "exact" else get_kernel(problem.kernel)
     shift = fit.smoothing_shifts if problem.composite else 0
-    levels = Levels(taus, intercepts + shift, fit.bandwidth, kernel)
+    levels = Levels(taus, intercepts + shift, fit.bandwidth, kernel, problem.level_weights)
     residuals, zeros = _residuals(problem, intercepts, slopes, fit.scale)
     ties = zeros - slopes.shape[0] - problem.intercept
     tied = pinned_by_ties(ties, taus, (weights > 0).sum().astype(taus.dtype)).any()
@@ -70,19 +70,20 @@ def linearise(
     spread = fit_spread(design, residuals - _median(residuals, design), fit.scale)
     densities = estimate_densities(levels, design, residuals, free, spread, at)
 
-    deviation = xp.sqrt(covariance.sum())
-    shape = covariance.sum(axis=1) / deviation
-    by_level, by_slope = xp.void_unless(~tied, _responses(densities.hessian, design))
+    with_sum = levels.weigh(covariance).sum(axis=0)
+    deviation = xp.sqrt(levels.weigh(with_sum).sum())
+    shape = with_sum / deviation
+    by_level, by_slope = xp.void_unless(~tied, _responses(densities.hessian, design, levels))
     loadings = by_slope * deviation
     if problem.intercept:
         loadings = xp.concatenate([(shape @ by_level)[None, :], loadings])
-    kurtosis, score_lean = _score_lean(crowded, densities.leverage)
+    kurtosis, score_lean = _score_lean(crowded, densities.leverage, levels.weights)
     if levels.single:
         central = (4 * taus * (1 - taus)) ** 2
         excess = _CROWDED_EXCESS * central * (design.pool @ design.leverage)
         loadings = loadings * xp.rsqrt(1 + excess)
     drift = _drift(taus, crowded, at)
-    bias = drift @ by_level + drift.sum() * (weights @ design.Z.X) @ by_slope
+    bias = drift @ by_level + levels.weigh(drift).sum() * (weights @ design.Z.X) @ by_slope
     return Influence(
         loadings,
         by_level,
@@ -128,14 +129,15 @@ def _scores(levels: Levels, residuals: Array, design: Design) -> tuple[Array, Ar
 
     Last come what smoothing adds to each level, and the share of the variance that it removes.
     """
-    xp, (taus, intercepts, bandwidth, kernel) = namespace(residuals), levels
+    xp, (taus, intercepts, bandwidth, kernel, _) = namespace(residuals), levels
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         if kernel is None:
-            return (), (signs(residuals[rows], intercepts, taus).sum(axis=0),)
+            return (), (levels.weigh(signs(residuals[rows], intercepts, taus)).sum(axis=0),)
         gaps, weights = residuals[None, rows] - intercepts[:, None], design.weights[rows]
         below = kernel.cdf(-gaps / bandwidth)
-        return (((gaps < 0) - below) @ weights,), (taus.sum() - below.sum(axis=0),)
+        score = levels.weigh(taus).sum() - levels.weigh(below).sum(axis=0)
+        return (((gaps < 0) - below) @ weights,), (score,)
 
     sums, (score,) = xp.in_blocks(in_block, residuals.shape[0], 4 * taus.shape[0])
     if not levels.single:
@@ -172,12 +174,14 @@ def _median(residuals: Array, design: Design) -> Array:
     return weighted_quantiles(residuals[some], pool / pool.sum(), half)[0]
 
 
-def _responses(hessian: tuple[Array, Array, Array], design: Design) -> tuple[Array, Array]:
+def _responses(
+    hessian: tuple[Array, Array, Array], design: Design, levels: Levels
+) -> tuple[Array, Array]:
     """H⁻¹, by its rows for the intercepts' scores and for the slopes'."""
     (diagonal, cross, inner), xp = hessian, namespace(hessian[0])
     means = cross / diagonal[:, None] * int(design.Z.intercept)
-    inverse, invertible = xp.invert_psd(inner - means.T @ cross)
-    by_level, by_slope = -means @ inverse, inverse
+    inverse, invertible = xp.invert_psd(inner - means.T @ levels.weigh(cross))
+    by_level, by_slope = -levels.weigh(means) @ inverse, inverse
     if design.Z.intercept:
         lever = (means + design.centre[None, :]).T
         by_level = xp.concatenate([xp.diag(1 / diagonal) - by_level @ lever, by_level], axis=1)
@@ -187,12 +191,25 @@ def _responses(hessian: tuple[Array, Array, Array], design: Design) -> tuple[Arr
     )
 
 
-def _score_lean(levels: Array, leverage: Array) -> tuple[Array, Array]:
+def _score_lean(levels: Array, leverage: Array, weights: Array | None) -> tuple[Array, Array]:
     """The variance of a squared score, and how far each row's is replaced by its mean."""
     alone = leverage**2 / (1 - leverage)
     if levels.shape[0] > 1:
         kurtosis, odds = 0 * levels[0] + _UNIFORM_KURTOSIS, _COMPOSITE_LEVERAGE_ODDS * alone
+        if weights is not None:
+            kurtosis = _weighted_kurtosis(levels, weights)
+            odds += (
+                _KURTOSIS_ODDS * namespace(odds).maximum(kurtosis - _UNIFORM_KURTOSIS, 0) * leverage
+            )
     else:
         kurtosis = (1 - 2 * levels[0]) ** 2 / (levels[0] * (1 - levels[0]))
         odds = _KURTOSIS_ODDS * kurtosis * leverage + _LEVERAGE_ODDS * alone
     return kurtosis, odds / (1 + odds)
+
+
+def _weighted_kurtosis(levels: Array, weights: Array) -> Array:
+    """The summed score steps up by a level's weight as a row passes that level."""
+    xp = namespace(levels)
+    chances = xp.diff(levels, prepend=0, append=1)
+    squares = (xp.append(0 * weights[0], weights.cumsum()) - weights @ (1 - levels)) ** 2
+    return chances @ squares**2 / (chances @ squares) ** 2 - 1

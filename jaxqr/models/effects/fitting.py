@@ -30,21 +30,24 @@ _FEW_LEVELS = 20
 
 
 def prepare(
-    sample: Sample, smoothing: Smoothing, aux: object, se: str | None, composite: bool
+    sample: Sample, smoothing: Smoothing, others: dict[str, Any], se: str | None, composite: bool
 ) -> tuple[Sample, Smoothing]:
-    """The sample with dummies, where only those can serve; or else ready for `fit_with_effects`."""
+    """The sample with dummies, where only those can serve; or else ready for `fit_with_effects`.
+
+    `others` are the arguments, by name, that effects cannot have unless they are None.
+    """
+    given = {f"{name}=": value is not None for name, value in others.items()}
     absorption, rows = sample.absorption, sample.rows
     assert absorption is not None
     if absorption.with_dummies is not None:
         lacks_intercepts = composite and not absorption.with_dummies.intercept
-        if smoothing != "exact" or aux is not None or lacks_intercepts:
+        if smoothing != "exact" or any(given.values()) or lacks_intercepts:
             require_full_rank(sample := with_dummies(sample))
         return sample, smoothing
 
     design: Any = sample.design
     survey, name = rows.survey, factor_name(design)
-    obstacles = {
-        "aux=": aux is not None,
+    obstacles = given | {
         "a bandwidth; they are fitted exactly": smoothing == "given",
         "strata=": survey is not None and survey.strata is not None,
         "replicate_weights=": survey is not None and survey.replicates is not None,

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
+from jaxqr.core.data import weigh_levels
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.wald import WaldTest
 from jaxqr.models.results import hypotheses, prediction, process
@@ -53,6 +55,14 @@ class Fit(Fitted):
     def effects(self) -> pd.Series | pd.DataFrame | None:
         """The effects of the factor after a bar in the formula; None without one."""
         return None
+
+    @property
+    def level_weights(self) -> pd.Series | None:
+        """Each level's share in the loss of `cqr`; None for `rq`."""
+        if not self.problem.composite:
+            return None
+        shares = weigh_levels(self.problem.level_weights, np.full(len(self.taus), 1.0))
+        return pd.Series(shares / shares.sum(), self.layout.levels)
 
     @property
     def weights(self) -> pd.Series:

@@ -64,7 +64,7 @@ class Fitted(Stored):
     @property
     def _qualifier(self) -> str:
         """What reports add to the name of the method."""
-        return ""
+        return "" if self.problem.level_weights is None else ", weighted levels"
 
     @property
     def _usual_terms(self) -> list[str]:

@@ -16,6 +16,7 @@ from jaxqr.report.tables import Grid, panels
 
 _MOST_LEVELS_TESTED = 20
 _MOST_LEVELS_IN_FULL = 5
+_MOST_WEIGHTS_SHOWN = 4
 _MOST_LINES = 120  # of levels side by side; a longer table keeps only some of its levels
 
 
@@ -33,7 +34,15 @@ def summarise(fit: Fitted, alpha: float, terms: str | Sequence[str] | None) -> S
 
 
 def about_the_fit(fit: Fitted) -> list[tuple[str, str]]:
-    return [("Rows", _rows(fit)), ("Fit", _solver(fit) + fit._qualifier)]
+    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit) + fit._qualifier)]
+    if (weights := fit.problem.level_weights) is None:
+        return facts
+    heaviest = np.sort(np.argsort(-weights, kind="stable")[:_MOST_WEIGHTS_SHOWN])
+    shown = [
+        f"{weights[k] / weights.sum():.2g} at {fit.taus[k]:.4g}" for k in heaviest if weights[k]
+    ]
+    rest = int(np.count_nonzero(weights)) - len(shown)
+    return [*facts, ("Level weights", ", ".join(shown) + f", the rest at {rest} more" * (rest > 0))]
 
 
 def _rows(fit: Fitted) -> str:

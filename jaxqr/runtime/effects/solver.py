@@ -55,11 +55,9 @@ class Line(NamedTuple):
         return shared - self.intercepts[:, None]
 
 
-def solve_line(panel: Panel, taus: np.ndarray, level_weights: np.ndarray | None = None) -> Line:
+def solve_line(panel: Panel, taus: np.ndarray) -> Line:
     columns = EffectColumns(panel.X, panel.groups, len(taus))
     weights, taus = panel.weights[None], taus[:, None]
-    if level_weights is not None:
-        weights = weights * (level_weights / level_weights.mean())[:, None]
     start, scale = _start(panel, taus[:, 0])
     point = interior.minimise(columns, panel.y - columns.fitted(start), taus, weights, scale)
     effects, intercepts, slopes = columns.split(found := start + point.move)

@@ -50,6 +50,8 @@ def program_of(data: Data, costs: Array, level: Array, row: Array, outside: Arra
     own_level = (level[:, None] == xp.arange(levels, dtype=level.dtype)[None, :]).astype(dtype)
     pairs = xp.concatenate([own_level, data.X[row]], axis=1)
     y, weights, taus, zeros = data.y[row], data.weights[row], data.taus[level], 0 * costs
+    if data.level_weights is not None:
+        weights = weights * data.level_weights[level]
     noise = (scramble(row * levels + level, dtype) - 0.5) * (1 + abs(y))
     return Program(
         xp.concatenate([xp.eye(costs.shape[0], dtype=dtype), pairs]),

@@ -35,7 +35,7 @@ class Scaling(NamedTuple):
 
 def scaling_of(data: Data, intercept: bool) -> Scaling:
     xp = namespace(data.y)
-    X, y, _, weights, _ = xp.stop_gradient(data)
+    X, y, _, weights, *_ = xp.stop_gradient(data)
     # Measured from one of its rows, a constant column is exactly 0.
     origin = X[weights.argmax()] * int(intercept)
     shifted = X - origin[None, :]

@@ -72,7 +72,7 @@ def _misses(coefficients: Array, slope: Array, costs: Array) -> Array:
 
 
 def hessian_of(task: Task, density: Array, faint: Array | float = 0.0) -> Array:
-    xp, data = namespace(density), task.data
+    xp, data, density = namespace(density), task.data, task.data.weigh(density)
     by_pair, by_row = density * (data.weights / task.bandwidth)[None, :], density.sum(axis=0)
     shares = xp.where(by_row > faint * (data.weights @ by_row), by_pair.sum(axis=0), 0)
     by_pair = xp.where(shares[None, :] > 0, by_pair, 0)
@@ -177,7 +177,7 @@ def _rise(task: Task, kernel: str, here: Point, there: Point) -> Array:
     plain = xp.where(before > 0, -taus, 1 - taus) * shifts
     plain += xp.where((before > 0) == (after > 0), 0, abs(after))
     bumps = integral(-abs(after) / task.bandwidth) - integral(-abs(before) / task.bandwidth)
-    loss = (plain + task.bandwidth * bumps).sum(axis=0) @ data.weights
+    loss = data.weigh(plain + task.bandwidth * bumps).sum(axis=0) @ data.weights
     # Over a very short step the trapezoid rule is exact, and the sum above is mostly rounding.
     short = abs(shifts).max() < tolerances(move.dtype).quarter_digits * task.bandwidth
     loss = xp.where(short, (here.gradient + there.gradient) @ move / 2, loss)
@@ -187,4 +187,6 @@ def _rise(task: Task, kernel: str, here: Point, there: Point) -> Array:
 def gradient_error(data: Data) -> Array:
     """The standard error of the gradient in a slope, in which tolerances are given."""
     xp = namespace(data.y)
-    return xp.sqrt(level_covariance(data.taus).sum() / effective_size(data.weights))
+    return xp.sqrt(
+        level_covariance(data.taus, data.level_weights).sum() / effective_size(data.weights)
+    )
