@@ -14,14 +14,15 @@ from jaxqr.core.tolerances import tolerances
 # Where the optimum is not unique, the normal equations become singular. So many roundings of their
 # diagonal, added to it, keep them sound.
 RIDGE = 64
-_MOST_STEPS = 200
+_MOST_STEPS = 300
 # A step stops at this share of the way to the boundary, or nearer to it as the gap closes.
-_LEAST_REACH, _MOST_REACH = 0.99, 0.99995
+_LEAST_REACH, _MOST_REACH = 0.9, 0.99995
 # In mean residuals, none of which counts for more than `_WILD` scales. From a smaller gap, heavy
 # tails and uneven weights make the first steps short.
-_FIRST_GAP, _WILD = 10, 1e4
-# Where the predictor is cut shorter than this, most of its second-order error never arises.
-_SHORT_STEP = 0.02
+_FIRST_GAP, _WILD = 3, 1e4
+# In gaps. A larger second-order correction, after a wild predictor, can make the gap explode.
+_LARGEST_CORRECTION = 2
+_SKEW = 0.7  # the power of the odds of τ, by which the targets differ
 _ARRAYS_PER_STEP = 16
 
 
@@ -71,10 +72,15 @@ def minimise(
     """
     xp, residuals = namespace(residuals), residuals * weights
     product = _FIRST_GAP * xp.maximum(scale, xp.minimum(abs(residuals), _WILD * scale).mean())
-    # Every product starts at the same value, also that of a wild outlier.
-    slack = product * (1 + 2 * product / (xp.hypot(residuals, 2 * product) + abs(residuals)))
+    # Every product starts on target, also that of a wild outlier.
+    upper, lower = (product * share for share in _shares(taus))
+    near, size = xp.where(residuals > 0, lower, upper), abs(residuals)
+    # The smaller part solves upper / over + lower / under = 1.
+    half = size / 2 - product
+    root = xp.hypot(half, xp.sqrt(near) * xp.sqrt(size))
+    slack = xp.where(half > 0, near * (size / (root + half)), root - half)
     over, under = slack + xp.maximum(residuals, 0), slack + xp.maximum(-residuals, 0)
-    parts = over, under, product / over, product / under
+    parts = over, under, upper / over, lower / under
     first = Point(columns.zeros(), *parts, product / scale, xp.int32(0), xp.isnan(product))
     task = _Task(columns, taus, weights, scale)
     return xp.iterate(_step, first, task, work=_ARRAYS_PER_STEP * over.size)
@@ -104,7 +110,7 @@ def _step(point: Point, task: _Task) -> Point:
         change = curvatures * (weights * columns.fitted(move) - target)
         return move, change / rise, -change / fall
 
-    aim_over, aim_under = _aims(point, *direction(residuals)[1:])
+    aim_over, aim_under = _aims(point, taus, *direction(residuals)[1:])
     move, d_rise, d_fall = direction(residuals - aim_over + aim_under)
     d_over, d_under = aim_over / over - d_rise - 1, aim_under / under - d_fall - 1
     reach = xp.clip(1 - point.gap, _LEAST_REACH, _MOST_REACH)
@@ -120,7 +126,7 @@ def _step(point: Point, task: _Task) -> Point:
     return xp.choose(gap < 1 / small.rounding, ahead, point._replace(done=xp.bool_(True)))
 
 
-def _aims(point: Point, d_rise: Array, d_fall: Array) -> tuple[Array, Array]:
+def _aims(point: Point, taus: Array, d_rise: Array, d_fall: Array) -> tuple[Array, Array]:
     """Where `over` and `under` should go, given the predictor: a step towards products of 0.
 
     The further that step could go, the lower the aim. Its second-order error is made up for.
@@ -135,8 +141,19 @@ def _aims(point: Point, d_rise: Array, d_fall: Array) -> tuple[Array, Array]:
     second = xp.vdot(error_over, rise) + xp.vdot(error_under, fall)
     left = 1 - primal + ((dual - primal) * linear + primal * dual * second) / total
     product = xp.clip(left, 0, 1) ** 3 * total / (2 * over.size)
-    trust = xp.minimum(xp.minimum(primal, dual) / _SHORT_STEP, 1) ** 2
-    return product / rise - trust * error_over, product / fall - trust * error_under
+    size = xp.vdot(abs(error_over), rise) + xp.vdot(abs(error_under), fall)
+    trust = xp.minimum(_LARGEST_CORRECTION * total / size, 1)
+    upper, lower = (product * share for share in _shares(taus))
+    return upper / rise - trust * error_over, lower / fall - trust * error_under
+
+
+def _shares(taus: Array) -> tuple[Array, Array]:
+    """The two products' targets, relative to their mean.
+
+    With equal ones, the fit would near an outer quantile from far beyond it, in short steps.
+    """
+    upper = 2 / (1 + ((1 - taus) / taus) ** _SKEW)
+    return upper, 2 - upper
 
 
 def _length(first: Array, second: Array, reach: Array) -> Array:

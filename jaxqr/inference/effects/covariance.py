@@ -19,7 +19,7 @@ _MOST_SHARE = 0.8
 # Of the sum of the clusters' fourth powers, about this share is noise in the variance.
 _SEEN_SHARE = 0.5
 # A variance goes as H⁻², so it has four times H's relative variance, which Student's t overrates.
-_DENSITY_NOISE = 2.8
+_DENSITY_NOISE = 2.4
 
 
 class _Rows(NamedTuple):

@@ -22,7 +22,7 @@ _FITTED_ROUNDINGS = 16
 # A logistic kernel of this bandwidth has the variance of a window from −1 to 1.
 _KERNEL_SHARE = 1 / np.pi
 # The share of the rows in a window, in Hall and Sheather's steps and at most.
-_WINDOW, _MOST_IN_WINDOW = 2.4, 0.8
+_WINDOW, _MOST_IN_WINDOW = 2, 0.5
 _SORTED_ROWS = 16_384
 _NEWTON_STEPS, _LONGEST_STEP = 6, 1.5
 
