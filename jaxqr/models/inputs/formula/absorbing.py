@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxqr.core.solvers.wide import is_wide
 from jaxqr.models.inputs.formula.design import FormulaDesign
 from jaxqr.models.inputs.formula.factors import Values
 
 Terms = tuple[tuple[int, ...], ...]  # of factors by number
-_FEWEST_LEVELS = 32
+# With fewer levels and very many rows for each, pivots on the dummies are faster.
+_MANY_LEVELS = 128
 
 
 class Absorption(NamedTuple):
@@ -28,7 +30,9 @@ def large_factor(terms: Terms, values: Sequence[Values], intercept: bool) -> int
         return len(own.levels or []) * (plain and alone)
 
     largest = max((term[0] for term in terms if len(term) == 1), key=size, default=None)
-    if largest is None or size(largest) < _FEWEST_LEVELS:
+    if largest is None:
+        return None
+    if size(largest) < _MANY_LEVELS and not is_wide(len(values[largest].array), size(largest)):
         return None
     # Without an intercept, the first factor that spans one keeps all its columns.
     first = next(term for term in terms if len(term) == 1 and values[term[0]].spans_intercept)
