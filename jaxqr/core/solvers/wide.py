@@ -24,7 +24,7 @@ _PREFERENCE = 0.01
 
 def is_wide(n: int, p: int) -> bool:
     """Whether the interior point method is faster than pivots."""
-    return p >= _FEWEST_COLUMNS and padded_size(n) <= p * max(_ROWS_PER_COLUMN, p // 2)
+    return p >= _FEWEST_COLUMNS and padded_size(n) <= p * max(_ROWS_PER_COLUMN, p)
 
 
 class _Dense(NamedTuple):
