@@ -12,6 +12,8 @@ from jaxqr.models.inputs.formula.factors import Values
 Terms = tuple[tuple[int, ...], ...]  # of factors by number
 # With fewer levels and very many rows for each, pivots on the dummies are faster.
 _MANY_LEVELS = 128
+# A column with so many levels for each row names the rows, and is in the formula by mistake.
+_IDENTIFYING = 0.9
 
 
 class Absorption(NamedTuple):
@@ -32,7 +34,8 @@ def large_factor(terms: Terms, values: Sequence[Values], intercept: bool) -> int
     largest = max((term[0] for term in terms if len(term) == 1), key=size, default=None)
     if largest is None:
         return None
-    if size(largest) < _MANY_LEVELS and not is_wide(len(values[largest].array), size(largest)):
+    rows, levels = len(values[largest].array), size(largest)
+    if levels > _IDENTIFYING * rows or not (levels >= _MANY_LEVELS or is_wide(rows, levels)):
         return None
     # Without an intercept, the first factor that spans one keeps all its columns.
     first = next(term for term in terms if len(term) == 1 and values[term[0]].spans_intercept)
