@@ -42,7 +42,7 @@ def about_the_fit(fit: Fitted) -> list[tuple[str, str]]:
         f"{weights[k] / weights.sum():.2g} at {fit.taus[k]:.4g}" for k in heaviest if weights[k]
     ]
     rest = int(np.count_nonzero(weights)) - len(shown)
-    return [*facts, ("Level weights", ", ".join(shown) + f", the rest at {rest} more" * (rest > 0))]
+    return [*facts, ("Level weights", ", ".join(shown) + f" and {rest} more" * (rest > 0))]
 
 
 def _rows(fit: Fitted) -> str:
