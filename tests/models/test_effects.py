@@ -114,6 +114,12 @@ def test_intervals_cover_in_a_short_panel():
     assert 0.91 <= np.mean((ends[..., 0] < 0) & (ends[..., 1] > 0)) <= 0.995
 
 
+def test_levels_that_a_short_panel_cannot_tell_apart_do_not_spoil_a_joint_test():
+    fits = [rq("y ~ x + z | firm", panel(80, 4, seed), [0.05, 0.1, 0.5]) for seed in range(10)]
+    np.testing.assert_allclose(fits[0].params[0.05], fits[0].params[0.1], atol=1e-8)
+    assert np.median([fit.wald_test("x = 1, z = 0").pvalue for fit in fits]) > 0.2
+
+
 def test_predictions_reports_and_storage(tmp_path):
     fit = cqr("y ~ x | firm", ROWS, 3)
     new = pd.DataFrame({"x": [2.0, 1.0, np.nan], "firm": ["f007", None, "f001"]})

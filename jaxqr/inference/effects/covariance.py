@@ -45,8 +45,21 @@ def effects_sandwich(problem: Problem, absorbed: Absorbed) -> Sandwich:
         )
         found = [_clustered(rows, panel, codes[absorbed.order]) for codes in sets]
         whole = found[0] if len(found) == 1 else two_way_sandwich(*found)
-    whole = whole._replace(df=np.fmin(whole.df, max(residual_df(problem), 1)))
+    df = np.fmin(whole.df, max(residual_df(problem), 1))
+    whole = whole._replace(covariance=whole.covariance * _loosening(parts), df=df)
     return _behind_intercepts(whole, len(problem.taus)) if problem.composite else whole
+
+
+def _loosening(parts: list[_Rows]) -> np.ndarray:
+    """Factors on the covariances, which lower the correlations between lines by H's noise.
+
+    In short groups, near levels can have the very same scores. A joint test would then read the
+    noise in their H as evidence.
+    """
+    noise = np.array([part.density_noise.mean() for part in parts]) / _DENSITY_NOISE
+    factors = np.outer(*2 * [1 / np.sqrt(1 + np.nan_to_num(noise))])
+    np.fill_diagonal(factors, 1)
+    return np.kron(factors, np.ones(2 * parts[0].effects.shape[1:]))
 
 
 def _behind_intercepts(found: Sandwich, levels: int) -> Sandwich:
