@@ -11,6 +11,7 @@ from scipy.stats import norm
 import jaxqr
 from jaxqr import JaxqrError, cqr, rq
 from jaxqr.models.inputs.formula.plan import build
+from jaxqr.runtime.effects import reduction, solver
 
 
 def panel(firms=40, years=5, seed=0):
@@ -47,6 +48,20 @@ def test_60_untidy_panels_reach_the_linear_programs_optimum():
         Z = np.column_stack([X, np.eye(len(lengths))[firm, 1:]])
         best = objective(Z, y, taus, *highs(Z, y, taus, weights), weights)
         assert loss(fit, rows, weights) <= best * (1 + 1e-9) + 1e-12 * weights @ abs(y), seed
+
+
+@pytest.mark.parametrize(("tau", "years"), [(0.5, 2), (0.8, 7), (0.1, 3000)])
+def test_the_rows_near_a_subsamples_fit_give_the_fit_of_all(tau, years, monkeypatch):
+    rows = panel(30_000 // years, years)
+    weights = np.random.default_rng(0).lognormal(0, years == 7, len(rows))
+    expected = rq("y ~ x + z | firm", rows, tau, weights)
+    monkeypatch.setattr(reduction, "_FEWEST_ROWS", 20_000)
+    with np.errstate(all="ignore"):
+        assert solver._by_reduction(expected._absorbed.panel, np.array([tau])) is not None
+    fit = rq("y ~ x + z | firm", rows, tau, weights)
+    np.testing.assert_allclose(fit.params, expected.params, atol=1e-7)
+    np.testing.assert_allclose(fit.effects, expected.effects, atol=1e-6)
+    np.testing.assert_allclose(fit.bse, expected.bse, rtol=0.01)
 
 
 def test_the_bar_and_the_dummies_give_the_dense_fit():

@@ -14,7 +14,7 @@ from jaxqr.core.tolerances import tolerances
 # Where the optimum is not unique, the normal equations become singular. So many roundings of their
 # diagonal, added to it, keep them sound.
 RIDGE = 64
-_MOST_STEPS = 300
+MOST_STEPS = 300
 # A step stops at this share of the way to the boundary, or nearer to it as the gap closes.
 _LEAST_REACH, _MOST_REACH = 0.9, 0.99995
 # In mean residuals, none of which counts for more than `_WILD` scales. From a smaller gap, heavy
@@ -60,10 +60,16 @@ class _Task(NamedTuple):
     taus: Array
     weights: Array  # with mean 1
     scale: Array
+    most_steps: int
 
 
 def minimise(
-    columns: Columns, residuals: Array, taus: Array, weights: Array, scale: Array
+    columns: Columns,
+    residuals: Array,
+    taus: Array,
+    weights: Array,
+    scale: Array,
+    most_steps: int = MOST_STEPS,
 ) -> Point:
     """The last point, whether or not it is close enough: callers certify what they make of it.
 
@@ -82,7 +88,7 @@ def minimise(
     over, under = slack + xp.maximum(residuals, 0), slack + xp.maximum(-residuals, 0)
     parts = over, under, upper / over, lower / under
     first = Point(columns.zeros(), *parts, product / scale, xp.int32(0), xp.isnan(product))
-    task = _Task(columns, taus, weights, scale)
+    task = _Task(columns, taus, weights, scale, most_steps)
     return xp.iterate(_step, first, task, work=_ARRAYS_PER_STEP * over.size)
 
 
@@ -99,7 +105,7 @@ def settled_scores(point: Point, taus: Array, scale: Array) -> Array:
 
 
 def _step(point: Point, task: _Task) -> Point:
-    xp, (columns, taus, weights, scale) = namespace(point.over), task
+    xp, (columns, taus, weights, scale, most_steps) = namespace(point.over), task
     over, under, rise, fall = point[1:5]
     residuals, curvatures = over - under, 1 / (over / rise + under / fall)
     factors, scores = columns.factorise(curvatures * weights**2, point.gap), taus - rise
@@ -120,7 +126,7 @@ def _step(point: Point, task: _Task) -> Point:
     rise, fall = rise * (1 + dual * d_rise), fall * (1 + dual * d_fall)
     gap = (xp.vdot(over, rise) + xp.vdot(under, fall)) / (2 * over.size * scale)
     small = tolerances(gap.dtype)
-    done = (gap < small.long_rounding) | (point.steps >= _MOST_STEPS)
+    done = (gap < small.long_rounding) | (point.steps >= most_steps)
     ahead = Point(point.move + primal * move, over, under, rise, fall, gap, point.steps + 1, done)
     # The gap grows without end where the rows that are left out make the loss unbounded.
     return xp.choose(gap < 1 / small.rounding, ahead, point._replace(done=xp.bool_(True)))

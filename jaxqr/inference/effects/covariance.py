@@ -12,7 +12,8 @@ from jaxqr.inference.sandwich.assembly import Sandwich
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.effects.columns import over_levels
 from jaxqr.runtime.effects.driver import Absorbed, shared_levels
-from jaxqr.runtime.effects.solver import Line, Panel
+from jaxqr.runtime.effects.panel import Panel
+from jaxqr.runtime.effects.solver import Line
 
 # A slope has no standard error once one cluster makes up this share of its variance.
 _MOST_SHARE = 0.8

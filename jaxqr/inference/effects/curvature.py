@@ -15,7 +15,8 @@ from jaxqr.core.tolerances import tolerances
 from jaxqr.inference.steps import hall_sheather
 from jaxqr.runtime.effects.columns import EffectColumns, Reduced, over_levels
 from jaxqr.runtime.effects.groups import Groups
-from jaxqr.runtime.effects.solver import Line, Panel
+from jaxqr.runtime.effects.panel import Panel
+from jaxqr.runtime.effects.solver import Line
 
 _SMALL = tolerances(np.float64)
 _FITTED_ROUNDINGS = 16

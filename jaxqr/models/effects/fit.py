@@ -114,6 +114,7 @@ class EffectsFit(Fit):
         spare = self.nobs - len(self._effects) - p
         reasons = refusals.beside_effects(problem, ties, spare)
         reasons[:levels] = [reason or _NO_INTERCEPT_ERRORS for reason in reasons[:levels]]
+        problem = replace(problem, y=problem.y - self._effects[self._codes, 0])
         unstaged: Any = Solution(problem, self.estimate, *3 * [None])  # type: ignore[arg-type]
         return assess(
             unstaged, self.se, lambda: self._sandwich, lambda: self._own_draws, (ties, reasons)

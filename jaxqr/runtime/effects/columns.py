@@ -5,7 +5,7 @@ column on its group's D-weighted mean, and leaves equations for the intercepts a
 The effects stand in for the first level's intercept, which stays at 0.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class EffectColumns(NamedTuple):
     X: np.ndarray  # (p, n)
     groups: Groups
     levels: int
+    outside: tuple[Any, Any] = (0, 0)  # the `sums` of any rows that are left out
 
     def zeros(self) -> np.ndarray:
         return np.zeros(len(self.groups.sizes) + self.levels - 1 + len(self.X))
@@ -80,6 +81,7 @@ class EffectColumns(NamedTuple):
 
     def solve(self, factors: Reduced, scores: np.ndarray) -> np.ndarray:
         (totals, means, root), (by_group, others) = factors, self.sums(scores)
+        by_group, others = by_group + self.outside[0], others + self.outside[1]
         if len(others):
             others = eager.solve_factorised(root, others - means @ by_group)
         return np.concatenate([by_group / totals - others @ means, others])

@@ -12,7 +12,8 @@ from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.effects.groups import Groups
-from jaxqr.runtime.effects.solver import Line, Panel, solve_line
+from jaxqr.runtime.effects.panel import Panel
+from jaxqr.runtime.effects.solver import Line, solve_line
 from jaxqr.runtime.resampling import gather_draws
 from jaxqr.runtime.triangular import triangular_factor
 

@@ -36,10 +36,14 @@ class Groups(NamedTuple):
         """Less each group's weighted mean."""
         return values - self.by_row(self.sums(values * weights) / self.sums(weights))
 
-    def quantiles(self, values: np.ndarray, tau: float) -> np.ndarray:
-        """One of each group's values, with about the share τ of them below it."""
+    def sorting(self, values: np.ndarray) -> np.ndarray:
+        """The order of the rows that sorts the values within each group."""
         order, count = values.argsort(), len(values)
         keys = self.by_row(np.arange(len(self.sizes), dtype=np.int64) * count)
         keys[order] += np.arange(count)
         keys.sort()
-        return values[order[keys[self.starts + (tau * self.sizes).astype(np.intp)] % count]]
+        return order[keys % count]
+
+    def quantiles(self, values: np.ndarray, tau: float) -> np.ndarray:
+        """One of each group's values, with about the share τ of them below it."""
+        return values[self.sorting(values)[self.starts + (tau * self.sizes).astype(np.intp)]]

@@ -11,31 +11,15 @@ from jaxqr.core.pilot import fit_pilot
 from jaxqr.core.solvers import interior
 from jaxqr.core.status import Status
 from jaxqr.core.tolerances import tolerances
+from jaxqr.runtime.effects import reduction
 from jaxqr.runtime.effects.columns import EffectColumns, over_levels
-from jaxqr.runtime.effects.groups import Groups
+from jaxqr.runtime.effects.panel import Panel
 
 _SMALL = tolerances(np.float64)
 _PILOT_ROWS_PER_COLUMN = 20
 _FITTED_ROUNDINGS = 16
-
-
-class Panel(NamedTuple):
-    """Rows in the order of their groups."""
-
-    X: np.ndarray  # (p, n), centred within groups and about orthogonal
-    y: np.ndarray
-    weights: np.ndarray  # positive, with mean 1
-    groups: Groups
-
-    def reweighted(self, weights: np.ndarray) -> "Panel":
-        kept = weights > 0
-        X, weights = self.X.compress(kept, axis=1), weights[kept]
-        return Panel(X, self.y[kept], weights / weights.mean(), self.groups.keeping(kept))
-
-    def has_full_rank(self) -> bool:
-        matrix = EffectColumns(self.X, self.groups, 1).reduce(self.weights[None]).matrix
-        ridge = np.full(len(matrix), -_SMALL.long_rounding * len(self.y))
-        return bool(np.isfinite(eager.factorise(matrix, ridge)).all())
+# A reduced problem that takes longer most likely lacks the rows that would bound it.
+_MOST_ROUNDS, _MOST_REDUCED_STEPS = 3, 60
 
 
 class Line(NamedTuple):
@@ -56,15 +40,57 @@ class Line(NamedTuple):
 
 
 def solve_line(panel: Panel, taus: np.ndarray) -> Line:
-    columns = EffectColumns(panel.X, panel.groups, len(taus))
-    weights, taus = panel.weights[None], taus[:, None]
-    start, scale = _start(panel, taus[:, 0])
-    point = interior.minimise(columns, panel.y - columns.fitted(start), taus, weights, scale)
-    effects, intercepts, slopes = columns.split(found := start + point.move)
-    shifts, leeway = _shifts(panel.y - columns.fitted(found), panel, taus, weights)
-    unique, scores = _is_unique(columns, interior.is_on_fit(point, scale)), taus - point.rise
+    if len(taus) == 1 and (line := _by_reduction(panel, taus)):
+        return line
+    columns, (start, scale) = EffectColumns(panel.X, panel.groups, len(taus)), _start(panel, taus)
+    return _finished(panel, taus, scale, *_minimise(panel, columns, taus, start, scale))
+
+
+def _minimise(
+    panel: Panel,
+    columns: EffectColumns,
+    taus: np.ndarray,
+    start: np.ndarray,
+    scale: float,
+    most_steps: int = interior.MOST_STEPS,
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The coefficients, NaN if the gap did not close; the scores; whether the slopes are unique."""
+    residuals, taus = panel.y - columns.fitted(start), taus[:, None]
+    point = interior.minimise(columns, residuals, taus, panel.weights[None], scale, most_steps)
+    found = eager.void_unless(point.gap < _SMALL.certificate, start + point.move)
+    return found, taus - point.rise, _is_unique(columns, interior.is_on_fit(point, scale))
+
+
+def _by_reduction(panel: Panel, taus: np.ndarray) -> Line | None:
+    """Through a subsample and then the rows near its fit; None where that does not serve."""
+    if (plan := reduction.plan(panel, taus[0])) is None:
+        return None
+    line = solve_line(plan.subsample, taus)
+    for _ in range(_MOST_ROUNDS):
+        if (near := reduction.near_rows(panel, taus[0], line.slopes, plan.size)) is None:
+            return None
+        found, scores, unique = _minimise(
+            near.panel, near.columns, taus, near.start, line.scale, _MOST_REDUCED_STEPS
+        )
+        line = _finished(panel, taus, line.scale, *near.completed(panel, found, scores), unique)
+        if line.status == Status.OK:
+            return line
+    return None
+
+
+def _finished(
+    panel: Panel,
+    taus: np.ndarray,
+    scale: float,
+    found: np.ndarray,
+    scores: np.ndarray,
+    unique: bool,
+) -> Line:
+    columns, weights = EffectColumns(panel.X, panel.groups, len(taus)), panel.weights[None]
+    effects, intercepts, slopes = columns.split(found)
+    shifts, leeway = _shifts(panel.y - columns.fitted(found), panel, taus[:, None], weights)
     line = Line(effects + shifts, intercepts, slopes, scores, scale, unique, leeway, Status.OK)
-    if point.gap < _SMALL.certificate and _certified(line, panel, columns, taus, weights):
+    if _certified(line, panel, columns, taus[:, None], weights):
         return line
     return line._replace(status=Status.OUT_OF_STEPS)
 
