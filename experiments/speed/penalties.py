@@ -34,10 +34,9 @@ read <- function(name) readBin(file.path(arguments[1], name), "double", 1e8)
 y <- read("y"); X <- matrix(read("X"), length(y), byrow = TRUE)
 # conquer's deviations have the divisor n - 1.
 strengths <- rev(read("strengths")) * sqrt(1 - 1 / length(y))
-path <- function() conquer::conquer.reg(X, y, strengths)
-fit <- path()
-seconds <- c(system.time(path())[3], system.time(conquer::conquer.cv.reg(X, y, strengths))[3])
-writeBin(unname(c(seconds, fit$bandwidth, fit$coeff)), file.path(arguments[1], "result"))
+fit <- list(path = conquer::conquer.reg, cv = conquer::conquer.cv.reg)[[arguments[2]]]
+seconds <- system.time(found <- fit(X, y, strengths))[3]
+writeBin(unname(c(seconds, found$bandwidth, found$coeff)), file.path(arguments[1], "result"))
 """
 
 
@@ -76,19 +75,21 @@ def objectives(
 
 def conquer(rscript: str, X: np.ndarray, y: np.ndarray, strengths: np.ndarray) -> tuple:
     """Seconds for the path and for cross-validation, the bandwidth, and the coefficients."""
-    runs = []
     with tempfile.TemporaryDirectory() as folder:
         for name, values in {"X": X, "y": y, "strengths": strengths}.items():
             values.tofile(Path(folder, name))
         Path(folder, "race.R").write_text(CONQUER)
+
+        def run(task: str, threads: dict[str, str]) -> np.ndarray:
+            command = [rscript, f"{folder}/race.R", folder, task]
+            subprocess.run(command, env=os.environ | threads, check=True)
+            return np.fromfile(Path(folder, "result"))
+
         # BLAS's threads can slow R down, so it races with the better of both settings.
-        for threads in ({"OPENBLAS_NUM_THREADS": "1"}, {}):
-            subprocess.run(
-                [rscript, f"{folder}/race.R", folder], env=os.environ | threads, check=True
-            )
-            runs.append(np.fromfile(Path(folder, "result")))
-    path, validation = np.min(runs, axis=0)[:2]
-    return path, validation, runs[0][2], runs[0][3:].reshape(STRENGTHS, -1)[::-1].T
+        settings = [{"OPENBLAS_NUM_THREADS": "1"}, {}]
+        runs = [(run("path", threads), threads) for threads in settings]
+        path, threads = min(runs, key=lambda each: each[0][0])
+        return path[0], run("cv", threads)[0], path[1], path[2:].reshape(STRENGTHS, -1)[::-1].T
 
 
 def highs(X: np.ndarray, y: np.ndarray, strengths: np.ndarray) -> tuple[float, np.ndarray]:

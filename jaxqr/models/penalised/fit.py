@@ -141,6 +141,7 @@ class PenalisedFit(Fit):
         raise JaxqrError(f"a penalised fit has no inference: {NO_ERRORS}")
 
     bootstrap = influence = sensitivity = wald_test = equal_slopes_test = _refuse
+    bands = process_test = _refuse
     df_resid = _sandwich = property(_refuse)
 
     @property
