@@ -11,7 +11,7 @@ import jaxqr
 from jaxqr import JaxqrError
 from jaxqr.core.data import as_data
 from jaxqr.core.solvers.penalised.fits import solve_smoothed_l1
-from jaxqr.runtime.penalised.choice import random_folds
+from jaxqr.runtime.penalised import choice
 
 KINDS = ["lasso", "adaptive", "scad", "mcp"]
 
@@ -121,6 +121,15 @@ def test_cross_validation_is_the_loss_of_fits_that_give_a_fold_no_weight():
     assert path.select("cv", folds=folds).strength == strengths[expected.argmin()]
 
 
+def test_folds_side_by_side_give_the_same_losses(monkeypatch):
+    def losses():
+        return jaxqr.path(*sparse_truth(80, 60), strengths=6, bandwidth=0.3).cv(4)
+
+    in_turn = losses()
+    monkeypatch.setattr(choice, "_workers", lambda problem: 3)
+    pd.testing.assert_frame_equal(losses(), in_turn)
+
+
 def test_the_bic_keeps_idle_columns_out_in_the_tail():
     wrong = 0
     for seed in range(12):
@@ -132,7 +141,7 @@ def test_the_bic_keeps_idle_columns_out_in_the_tail():
 def test_random_folds_keep_clusters_whole_and_share_out_strata(frame):
     design = {"cluster": "firm", "strata": frame.firm % 4}
     fit = jaxqr.rq(FORMULA, frame, penalty="lasso", strength=0.1, **design)
-    folds = pd.Series(random_folds(fit.problem, 5, seed=3))
+    folds = pd.Series(choice.random_folds(fit.problem, 5, seed=3))
     assert folds.groupby(frame.firm).nunique().eq(1).all()
     assert pd.crosstab(folds, frame.firm % 4).eq(6).all(axis=None)
 

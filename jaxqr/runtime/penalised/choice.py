@@ -1,6 +1,8 @@
 """The two ways to choose a strength: cross-validation, and the extended BIC."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Event
 
 import numpy as np
 
@@ -8,10 +10,14 @@ from jaxqr.core.numerics.eager import group_sums
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size, level_covariance
 from jaxqr.estimation.problem import Problem
+from jaxqr.machine import cores
+from jaxqr.runtime.limits import max_cells
+from jaxqr.runtime.penalised.lasso import quietly
 from jaxqr.runtime.penalised.path import Trace, Tracer
 from jaxqr.runtime.penalised.penalties import Penalty
 
 _ROUNDINGS = 16
+_FEWEST_THREADED_CELLS, _COPIES_PER_FOLD = 2**18, 3
 _FAR = 5  # times the residuals' scale
 _MOST_COLUMNS_PER_ROW = 0.5  # beyond this a loss near 0 would win, whatever the charge
 
@@ -82,6 +88,13 @@ def random_folds(problem: Problem, count: int, seed: int) -> np.ndarray:
     return places[units] % count
 
 
+def _workers(problem: Problem) -> int:
+    """Pivots and small products hold Python's lock, and gain nothing by threads."""
+    if problem.smoothing == "exact" or problem.X.size < _FEWEST_THREADED_CELLS:
+        return 1
+    return max(min(cores(), max_cells() // (_COPIES_PER_FOLD * problem.X.size)), 1)
+
+
 def held_out_losses(
     problem: Problem, penalty: Penalty, strengths: np.ndarray, folds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -91,12 +104,20 @@ def held_out_losses(
     Each fold gives its rows zero weight, and the deviations, the adaptive weights and the scale are
     all taken again, so that nothing leaks from them. Only the bandwidth stays.
     """
-    losses = np.empty((len(strengths), len(folds)))
-    for fold in np.unique(folds):
+    losses, ended = np.empty((len(strengths), len(folds))), Event()
+
+    def validate(fold: int) -> None:
         out, kept = folds == fold, folds != fold
         rest = replace(problem, X=problem.X[kept], y=problem.y[kept], weights=problem.weights[kept])
-        trace = Tracer(rest, penalty).trace(strengths)
-        losses[:, out] = row_losses(trace, problem.X[out], problem.y[out], problem.taus)
+        with quietly(rest.X):
+            trace = Tracer(rest, penalty).trace(strengths, ended)
+            losses[:, out] = row_losses(trace, problem.X[out], problem.y[out], problem.taus)
+
+    with ThreadPoolExecutor(_workers(problem)) as pool:
+        try:
+            list(pool.map(validate, np.unique(folds)))
+        finally:
+            ended.set()  # so that Ctrl-C need not wait for whole paths
     shares = problem.weights / problem.weights.sum()
     means = losses @ shares
     excess = losses - losses[means.argmin()]

@@ -12,6 +12,7 @@ from jaxqr.core.solvers.penalised.scaling import costs_of
 from jaxqr.core.solvers.penalised.smoothed import Task, gradient_error
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.penalised import screening
+from jaxqr.runtime.penalised.columns import WorkingColumns
 from jaxqr.runtime.penalised.screening import Solved
 
 _TOLERANCE = 1e-6  # of a smoothed fit, in the gradient's standard errors
@@ -25,6 +26,15 @@ class Stop(NamedTuple):
 
     strength: float
     solved: Solved
+    trend: np.ndarray | None = None  # of the coefficients, as the strength rises
+
+    def towards(self, strength: float) -> Solved:
+        """A guess at the answer for a lower strength. No coefficient changes its sign."""
+        if self.trend is None:
+            return self.solved
+        here = self.solved.coefficients
+        ahead = here + (strength - self.strength) * self.trend
+        return self.solved._replace(coefficients=np.where(ahead * here > 0, ahead, 0))
 
 
 def scalable(factors: np.ndarray) -> np.ndarray:
@@ -55,7 +65,11 @@ class Lasso:
         if not self.bandwidth:
             return screening.solve_exact(self.data, costs, start)
         task = Task(self.data, costs, self.bandwidth, _TOLERANCE * self._error)
-        return screening.solve_smoothed(task, self.kernel, start)
+        return screening.solve_smoothed(task, self.kernel, start, self._columns)
+
+    @cached_property
+    def _columns(self) -> WorkingColumns:
+        return WorkingColumns(self.data.X)
 
     @cached_property
     def top(self) -> Stop:
@@ -73,8 +87,15 @@ class Lasso:
         for _ in range(_MOST_STAGES if staged else 0):
             if (stage := _LONGEST_FALL * start.strength) <= strength:
                 break
-            start = Stop(stage, self.solve(self.penalties(stage), start.solved))
-        return Stop(strength, self.solve(self.penalties(strength), start.solved))
+            start = self._step(stage, start)
+        return self._step(strength, start)
+
+    def _step(self, strength: float, start: Stop) -> Stop:
+        solved = self.solve(self.penalties(strength), start.towards(strength))
+        if not self.bandwidth:  # an exact path moves in jumps, from vertex to vertex
+            return Stop(strength, solved)
+        trend = (start.solved.coefficients - solved.coefficients) / (start.strength - strength)
+        return Stop(strength, solved, trend)
 
     def slopes(self, solved: Solved) -> np.ndarray:
         return solved.coefficients[self.levels :]

@@ -1,21 +1,24 @@
 """A penalised problem's answers along a sequence of strengths."""
 
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import cached_property
 from statistics import NormalDist
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxqr.core.data import Data
 from jaxqr.core.pilot import bandwidth_rule
-from jaxqr.core.solvers.penalised.scaling import robust_scale, scaling_of
+from jaxqr.core.solvers.penalised.scaling import column_units, robust_scale
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size
 from jaxqr.estimation.estimator import exact_intercepts
 from jaxqr.estimation.options import smoothing_of
 from jaxqr.estimation.problem import Problem
 from jaxqr.runtime.limits import MAX_COLUMNS
+from jaxqr.runtime.penalised.columns import standardised
 from jaxqr.runtime.penalised.lasso import Lasso, scalable
 from jaxqr.runtime.penalised.penalties import Penalty
 from jaxqr.runtime.penalised.screening import Solved
@@ -30,7 +33,6 @@ _MOST_REWEIGHTINGS, _SETTLED_SHARES = 5, 1e-3
 _TALL_ENDS, _WIDE_ENDS = (0.01, 0.1), (0.05, 0.5)
 _CROWDED_END = 0.4
 _TIED = tolerances(np.dtype(float)).negligible
-_TRANSPOSED_ROWS = 256
 
 
 class Trace(NamedTuple):
@@ -60,9 +62,8 @@ class Tracer:
         self.problem, self.penalty = problem, penalty
         weights = problem.weights / problem.weights.sum()
         self.given = Data(problem.X, problem.y, problem.taus, weights)
-        data = self.given._replace(X=_by_columns(problem.X))
-        self.scaling = scaling_of(data, problem.intercept)
-        self.data, self.rows = self.scaling.apply(data), float(effective_size(weights))
+        self.data, self.scaling = standardised(self.given, problem.intercept)
+        self.rows = float(effective_size(weights))
         self.wide = self.rows < _ROWS_PER_COLUMN * (problem.X.shape[1] + 1)
 
     def _factors(self, standardize: bool) -> np.ndarray:
@@ -72,7 +73,7 @@ class Tracer:
             factors = np.ones(len(units))
         elif standardize:
             # A constant column has no deviation, and goes free as an intercept would.
-            factors = np.nan_to_num(scaling_of(self.data, intercept=True).units, posinf=0)
+            factors = np.nan_to_num(column_units(self.data.X, self.data.weights, True)[1], posinf=0)
         return np.where(np.isinf(units), np.inf, np.where(self.penalty.free, 0, factors))
 
     def _light_fit(self, lasso: Lasso) -> Solved:
@@ -84,7 +85,7 @@ class Tracer:
     def pilot(self) -> Pilot:
         """From a light lasso at the median, which exists however many the columns are."""
         data = self.data.subsample(_PILOT_ROWS)._replace(taus=np.full(1, 0.5))
-        data = data._replace(X=_by_columns(data.X))
+        data = data._replace(X=np.asfortranarray(data.X))
         solved = self._light_fit(Lasso(data, self.problem.intercept, self._factors(True), 0, ""))
         residuals = data.y - data.X @ solved.coefficients[1:] - solved.coefficients[0]
         residuals[abs(residuals) < _TIED] = 0
@@ -148,11 +149,13 @@ class Tracer:
             last = max(last, _CROWDED_END * min(crowded, first))
         return np.geomspace(first, last, count)
 
-    def trace(self, strengths: np.ndarray) -> Trace:
-        """`strengths` decrease."""
+    def trace(self, strengths: np.ndarray, ended: Event | None = None) -> Trace:
+        """`strengths` decrease. Another thread may stop the work, by setting `ended`."""
         lasso, stop, found, weights = self.lasso, self.lasso.top, [], []
         reweighted: list[Solved] = []
         for strength in strengths:
+            if ended is not None and ended.is_set():
+                raise CancelledError
             stop = lasso.descend(strength, stop)
             solved, penalties = stop.solved, lasso.penalties(strength)
             if self.penalty.concave and strength > 0:
@@ -183,13 +186,3 @@ class Tracer:
             solved = lasso.solve(plain * used, starts[turn] if turn < len(starts) else solved)
             starts[turn : turn + 1] = [solved]
         return solved, plain * used
-
-
-def _by_columns(X: np.ndarray) -> np.ndarray:
-    """X with each column in one piece, which makes a choice of columns cheap to copy."""
-    if X.flags.f_contiguous:
-        return X
-    result = np.empty(X.shape, order="F")
-    for first in range(0, len(X), _TRANSPOSED_ROWS):
-        result[first : first + _TRANSPOSED_ROWS] = X[first : first + _TRANSPOSED_ROWS]
-    return result

@@ -15,11 +15,13 @@ from jaxqr.core.status import Status
 from jaxqr.core.tolerances import tolerances
 from jaxqr.errors import JaxqrError
 from jaxqr.runtime.limits import check_size
+from jaxqr.runtime.penalised.columns import WorkingColumns
 from jaxqr.runtime.penalised.interior import Answer, Part, solve_inside
 
 # A column is kept if its gradient reaches this share of its cost.
 # The interior point method must start afresh when one joins, so it keeps more.
-_PIVOTS_SHARE, _INTERIOR_SHARE, _SMOOTHED_SHARE = 0.75, 0.6, 0.85
+_PIVOTS_SHARE, _INTERIOR_SHARE, _SMOOTHED_SHARE = 0.75, 0.6, 0.8
+_MOST_FIRST_DAMPING, _RELAXATION = 1.0, 0.7  # the next strength starts from this share of it
 _SPARE_COLUMNS = 30  # as many new columns may join at once as are in use, and these
 _SPARE_PAIRS, _PAIRS_MARGIN, _MORE_PAIRS = 400, 1.3, 3
 _FEW_WRONG_PAIRS = 0.1  # of those in play; beyond it the fit has strayed, and starts again
@@ -36,6 +38,7 @@ class Solved(NamedTuple):
     pairs: np.ndarray = _NONE  # and as many pairs k n + i, through which it passes
     pairs_needed: int = 0
     steps: int = 0
+    damping: float = smoothed.FIRST_DAMPING  # of a smoothed fit: what its hardest step needed
 
 
 def cold_start(data: Data, intercept: bool) -> Solved:
@@ -76,23 +79,27 @@ def _score_sums(data: Data, scores: np.ndarray) -> np.ndarray:
     return np.concatenate([scores.sum(axis=1), scores.sum(axis=0) @ data.X])
 
 
-def solve_smoothed(task: smoothed.Task, kernel: str, start: Solved) -> Solved:
-    data, costs, steps = task.data, task.costs, 0
-    kept = _first_columns(start, costs, len(data.taus), _SMOOTHED_SHARE)
-    coefficients = start.coefficients.copy()
+def solve_smoothed(
+    task: smoothed.Task, kernel: str, start: Solved, columns: WorkingColumns
+) -> Solved:
+    data, costs, levels, steps = task.data, task.costs, len(task.data.taus), 0
+    kept = _first_columns(start, costs, levels, _SMOOTHED_SHARE)
+    coefficients, damping = start.coefficients.copy(), start.damping
     while True:
-        part = task._replace(data=_on_columns(data, kept), costs=costs[kept])
-        search = smoothed.minimise(part, kernel, coefficients[kept])
+        held, X, rough_X = columns.hold(kept[levels:])
+        places = np.concatenate([np.arange(levels), levels + held])
+        part = task._replace(data=data._replace(X=X), costs=costs[places])
+        search = smoothed.minimise(part._replace(rough_X=rough_X), kernel, coefficients[places], damping)
+        damping = min(float(search.most_damping), _MOST_FIRST_DAMPING)
         if not search.certified:
-            search = smoothed.minimise_from_afar(part, kernel, coefficients[kept])
+            search = smoothed.minimise_from_afar(part, kernel, coefficients[places])
         if not search.certified:
             raise _failure()
-        coefficients[kept], steps = search.point.coefficients, steps + int(search.steps)
-        if kept.all():
-            return Solved(coefficients, abs(search.point.gradient), steps=steps)
+        coefficients[places], steps = search.point.coefficients, steps + int(search.steps)
         gradients = abs(_score_sums(data, (search.point.cdf - data.taus[:, None]) * data.weights))
         if (gradients <= costs + task.tolerance)[~kept].all():
-            return Solved(coefficients, gradients, steps=steps)
+            relaxed = max(_RELAXATION * damping, smoothed.FIRST_DAMPING)
+            return Solved(coefficients, gradients, steps=steps, damping=relaxed)
         kept[_joining(gradients, _SMOOTHED_SHARE * costs, kept)] = True
 
 

@@ -22,7 +22,8 @@ class Scaling(NamedTuple):
     scale: Array
 
     def apply(self, data: Data) -> Data:
-        X = (data.X - self.centre[None, :]) / self.units[None, :]
+        X = data.X - self.centre[None, :]
+        X /= self.units[None, :]
         return data._replace(X=X, y=(data.y - self.level) / self.scale)
 
     def to_user(self, coefficients: Array) -> tuple[Array, Array]:
@@ -34,8 +35,13 @@ class Scaling(NamedTuple):
 
 
 def scaling_of(data: Data, intercept: bool) -> Scaling:
-    xp = namespace(data.y)
-    X, y, _, weights, *_ = xp.stop_gradient(data)
+    fixed = namespace(data.y).stop_gradient(data)
+    centre, units = column_units(fixed.X, fixed.weights, intercept)
+    return Scaling(centre, units, *outcome_units(fixed.y, fixed.weights, intercept))
+
+
+def column_units(X: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:
+    xp = namespace(X)
     # Measured from one of its rows, a constant column is exactly 0.
     origin = X[weights.argmax()] * int(intercept)
     shifted = X - origin[None, :]
@@ -43,9 +49,12 @@ def scaling_of(data: Data, intercept: bool) -> Scaling:
     shifted -= mean[None, :]
     shifted *= shifted
     units = xp.sqrt(xp.over_rows(weights, shifted))
+    return origin + mean, xp.where(units == 0, xp.inf, units)
+
+
+def outcome_units(y: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:
     level = _median(y, weights) * int(intercept)
-    scale = robust_scale(y - level, weights)
-    return Scaling(origin + mean, xp.where(units == 0, xp.inf, units), level, scale)
+    return level, robust_scale(y - level, weights)
 
 
 def robust_scale(residuals: Array, weights: Array) -> Array:

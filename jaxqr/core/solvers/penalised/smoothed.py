@@ -8,7 +8,7 @@ are solved again. Levenberg's damping, in proportion to the error, makes up for 
 singular, as it is where columns outnumber the rows near the fit.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxqr.core.data import Data
 from jaxqr.core.kernels import cdf_and_density, get_kernel
@@ -18,7 +18,7 @@ from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size, level_covariance
 
 _MOST_STEPS = 1000
-_FIRST_DAMPING, _LEAST_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 1e-3, 1e-8, 6, 4
+FIRST_DAMPING, _LEAST_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 1e-3, 1e-8, 6, 4
 _CLEAR_PROGRESS = 0.5  # a step that cuts the least error so far to this share needs no other test
 _FAST_PROGRESS = 0.1  # after a step that cuts the error to this share, the Hessian serves again
 # The first steps leave out of the Hessian the rows with less than this share of the mean density.
@@ -32,6 +32,7 @@ class Task(NamedTuple):
     costs: Array
     bandwidth: Array
     tolerance: Array
+    rough_X: Array | None = None  # on the host, X in float32 for the first steps' Hessians
 
 
 class Point(NamedTuple):
@@ -48,6 +49,7 @@ class Search(NamedTuple):
     hessian: Array
     stale: Array  # whether the Hessian must be taken afresh
     damping: Array
+    most_damping: Array
     least_error: Array
     steps: Array
     certified: Array
@@ -71,23 +73,26 @@ def _misses(coefficients: Array, slope: Array, costs: Array) -> Array:
     )
 
 
-def hessian_of(task: Task, density: Array, faint: Array | float = 0.0) -> Array:
+def hessian_of(task: Task, density: Array, faint: Array | float = 0.0, rough_X: Array | None = None) -> Array:
     xp, data, density = namespace(density), task.data, task.data.weigh(density)
     by_pair, by_row = density * (data.weights / task.bandwidth)[None, :], density.sum(axis=0)
     shares = xp.where(by_row > faint * (data.weights @ by_row), by_pair.sum(axis=0), 0)
     by_pair = xp.where(shares[None, :] > 0, by_pair, 0)
-    cross = xp.over_rows(by_pair, data.X)
+    X = data.X if rough_X is None else rough_X
+    by_pair, shares = by_pair.astype(X.dtype), shares.astype(X.dtype)
+    cross = xp.over_rows(by_pair, X)
     upper = xp.concatenate([xp.diag(by_pair.sum(axis=1)), cross], axis=1)
-    lower = xp.concatenate([cross.T, xp.sparse_gram(data.X, shares)], axis=1)
+    lower = xp.concatenate([cross.T, xp.sparse_gram(X, shares)], axis=1)
     return xp.concatenate([upper, lower])
 
 
-def minimise(task: Task, kernel: str, start: Array) -> Search:
+def minimise(task: Task, kernel: str, start: Array, damping: Any = FIRST_DAMPING) -> Search:
     """From a start near the answer."""
     xp, size = namespace(start), start.shape[0]
     point, no = point_at(task, kernel, start), xp.bool_(False)
-    damping, hessian = xp.asarray(_FIRST_DAMPING, start.dtype), xp.zeros((size, size), start.dtype)
-    first = Search(point, hessian, ~no, damping, point.error, xp.int32(0), _certified(task, point))
+    damping, hessian = xp.asarray(damping, start.dtype), xp.zeros((size, size), start.dtype)
+    steps, certified = xp.int32(0), _certified(task, point)
+    first = Search(point, hessian, ~no, damping, damping, point.error, steps, certified)
 
     def unfinished(search: Search) -> Array:
         return ~search.certified & (search.steps < _MOST_STEPS) & xp.isfinite(search.point.error)
@@ -122,10 +127,10 @@ def _certified(task: Task, point: Point) -> Array:
 def _step(task: Task, kernel: str, search: Search) -> Search:
     xp, here = namespace(search.hessian), search.point
     early = search.steps < _STEPS_WITHOUT_FAINT_ROWS
+    faint = xp.where(early, _FAINT, 0).astype(here.error.dtype)
+    rough = task.rough_X if task.rough_X is not None and early else None
     hessian = xp.branch(
-        search.stale,
-        lambda: hessian_of(task, here.density, xp.where(early, _FAINT, 0).astype(here.error.dtype)),
-        lambda: search.hessian,
+        search.stale, lambda: hessian_of(task, here.density, faint, rough), lambda: search.hessian
     )
     ridge = search.damping * here.error / task.bandwidth
     there = point_at(task, kernel, _newton_point(here, hessian, ridge, task.costs))
@@ -136,11 +141,13 @@ def _step(task: Task, kernel: str, search: Search) -> Search:
     )
     point = xp.choose(better, there, here)
     less = xp.maximum(search.damping / _LESS_DAMPING, _LEAST_DAMPING)
+    damping = xp.where(better, less, search.damping * _MORE_DAMPING)
     return Search(
         point,
         hessian,
         xp.where(better, there.error > _FAST_PROGRESS * here.error, ~search.stale),
-        xp.where(better, less, search.damping * _MORE_DAMPING),
+        damping,
+        xp.maximum(search.most_damping, damping),
         xp.minimum(search.least_error, point.error),
         search.steps + 1,
         _certified(task, point),
