@@ -170,8 +170,8 @@ def test_there_is_no_naive_inference(frame):
     fit = jaxqr.rq(FORMULA, frame, [0.25, 0.5], penalty="lasso", strength=0.1)
     for ask in (
         lambda: fit.bse, lambda: fit.pvalues, fit.conf_int, fit.cov_params, fit.bootstrap,
-        fit.bands, fit.process_test, fit.equal_slopes_test, fit.influence, lambda: fit.wald_test("x0 = 0"),
-        lambda: fit.predict(interval=True),
+        fit.bands, fit.process_test, fit.equal_slopes_test, fit.influence,
+        lambda: fit.wald_test("x0 = 0"), lambda: fit.predict(interval=True),
     ):  # fmt: skip
         with pytest.raises(JaxqrError, match=r"refit\(\)"):
             ask()

@@ -70,21 +70,24 @@ def minimise(
     weights: Array,
     scale: Array,
     most_steps: int = MOST_STEPS,
+    near: bool = False,
 ) -> Point:
     """The last point, whether or not it is close enough: callers certify what they make of it.
 
     `residuals` (K, n) are those of a start, and `scale` is their typical size. `taus` is (K, 1),
-    and the `weights`, (K, n) or (1, n), have mean 1.
+    and the `weights`, (K, n) or (1, n), have mean 1. From a start that is `near`, `scale` is about
+    how far the residuals will move.
     """
     xp, residuals = namespace(residuals), residuals * weights
-    product = _FIRST_GAP * xp.maximum(scale, xp.minimum(abs(residuals), _WILD * scale).mean())
+    typical = scale if near else xp.minimum(abs(residuals), _WILD * scale).mean()
+    product = _FIRST_GAP * xp.maximum(scale, typical)
     # Every product starts on target, also that of a wild outlier.
     upper, lower = (product * share for share in _shares(taus))
-    near, size = xp.where(residuals > 0, lower, upper), abs(residuals)
+    nearer, size = xp.where(residuals > 0, lower, upper), abs(residuals)
     # The smaller part solves upper / over + lower / under = 1.
     half = size / 2 - product
-    root = xp.hypot(half, xp.sqrt(near) * xp.sqrt(size))
-    slack = xp.where(half > 0, near * (size / (root + half)), root - half)
+    root = xp.hypot(half, xp.sqrt(nearer) * xp.sqrt(size))
+    slack = xp.where(half > 0, nearer * (size / (root + half)), root - half)
     over, under = slack + xp.maximum(residuals, 0), slack + xp.maximum(-residuals, 0)
     parts = over, under, upper / over, lower / under
     first = Point(columns.zeros(), *parts, product / scale, xp.int32(0), xp.isnan(product))

@@ -153,7 +153,7 @@ class PenalisedFit(Fit):
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.sample.design.notes, f"No standard errors: {NO_ERRORS}."]
+        notes = [*self.sample.design.notes, *self.sample.notes, f"No standard errors: {NO_ERRORS}."]
         if any(choice.at_the_end for choice in self._choices):
             notes.append("The least strength on the path did best, so a weaker one may do better.")
         return notes

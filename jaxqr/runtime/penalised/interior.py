@@ -17,7 +17,7 @@ from jaxqr.core.tolerances import tolerances
 
 _SMALL = tolerances(np.dtype(float))
 # The method's scale is a share of the start's mean residual, in the units of the standard y.
-_SCALE_SHARE, _LEAST_SCALE, _FAR = 0.03, 0.002, 3
+_SCALE_SHARE, _LEAST_SCALE, _FAR = 0.1, 0.005, 3
 _ATTEMPTS = np.array([1, 10])  # times that scale; another one takes another way to the optimum
 # Above this gap, float32 serves for the normal equations, if it leaves them this share of a pivot.
 _ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-3, 1e-4
@@ -140,7 +140,7 @@ def solve_inside(part: Part, start: np.ndarray) -> Answer | None:
     residuals = loss.targets - lines.fitted(start)
     typical = np.minimum(abs(residuals[size:]), _FAR).mean()
     for scale in _ATTEMPTS * max(_SCALE_SHARE * typical, _LEAST_SCALE):
-        point = interior.minimise(lines, residuals, *loss[1:], scale)
+        point = interior.minimise(lines, residuals, *loss[1:], scale, near=True)
         if not point.gap < _SMALL.quarter_digits:
             return None
         # At least 1 for the lines on the fit, and less the further off it they are.

@@ -89,7 +89,9 @@ def solve_smoothed(
         held, X, rough_X = columns.hold(kept[levels:])
         places = np.concatenate([np.arange(levels), levels + held])
         part = task._replace(data=data._replace(X=X), costs=costs[places])
-        search = smoothed.minimise(part._replace(rough_X=rough_X), kernel, coefficients[places], damping)
+        search = smoothed.minimise(
+            part._replace(rough_X=rough_X), kernel, coefficients[places], damping
+        )
         damping = min(float(search.most_damping), _MOST_FIRST_DAMPING)
         if not search.certified:
             search = smoothed.minimise_from_afar(part, kernel, coefficients[places])

@@ -73,7 +73,9 @@ def _misses(coefficients: Array, slope: Array, costs: Array) -> Array:
     )
 
 
-def hessian_of(task: Task, density: Array, faint: Array | float = 0.0, rough_X: Array | None = None) -> Array:
+def hessian_of(
+    task: Task, density: Array, faint: Array | float = 0.0, rough_X: Array | None = None
+) -> Array:
     xp, data, density = namespace(density), task.data, task.data.weigh(density)
     by_pair, by_row = density * (data.weights / task.bandwidth)[None, :], density.sum(axis=0)
     shares = xp.where(by_row > faint * (data.weights @ by_row), by_pair.sum(axis=0), 0)
