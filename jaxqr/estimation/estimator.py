@@ -1,6 +1,5 @@
 """The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
 
-import math
 from functools import partial
 
 from jaxqr.core.data import Data, Fit, Start, as_data
@@ -19,6 +18,7 @@ from jaxqr.estimation.problem import Estimate, Problem
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
 WORKING_TOLERANCE = 1e-4
+_VECTORS_PER_LEVEL = 10
 
 Shortcut = Nearby | Bands  # what the draws of a large fit share
 
@@ -73,6 +73,11 @@ def exact_intercepts(problem: Problem, data: Data, intercepts: Array, slopes: Ar
     return weighted_quantiles(data.y - data.X @ slopes[0], data.weights, data.taus)
 
 
+def level_cells(problem: Problem) -> int:
+    """About how many array elements the fit of one separate level works on."""
+    return problem.X.shape[0] * (problem.X.shape[1] + _VECTORS_PER_LEVEL)
+
+
 def fit_levels(
     problem: Problem,
     data: Data,
@@ -110,6 +115,6 @@ def fit_levels(
         return solve(*args) if level[2] is None else solve_nearby(solve, *args, level[2])
 
     fits, unique = xp.each(
-        solve_level, (data.taus[:, None], slopes, shortcut), math.prod(data.work)
+        solve_level, (data.taus[:, None], slopes, shortcut), level_cells(problem)
     )
     return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique

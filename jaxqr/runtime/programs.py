@@ -24,7 +24,7 @@ from jaxqr.runtime.staging import padded, padded_fit
 
 SETTING = "JAXQR_COMPILE"
 _WAYS = ("auto", "always", "never")
-FIT_COMPILE_SECONDS = 3.0
+FIT_COMPILE_SECONDS, _LIGHT_COMPILE_SECONDS = 3.0, 1.5
 # On a CPU, NumPy is as fast as XLA once a fit has this many cells, and Ctrl-C can stop it.
 _LARGE_CELLS = 2**22
 _MANY_COLUMNS = 64  # past these, X'X is most of the work, and BLAS computes only half of it
@@ -43,7 +43,8 @@ def run(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> An
     shape, cells = shape_of(problem, function, *static.items()), cells_of(problem)
     suits_cpu = cells < _LARGE_CELLS and problem.X.shape[1] <= _MANY_COLUMNS
     expected = cells * _SECONDS_PER_CELL
-    if compiling_pays(shape, expected, FIT_COMPILE_SECONDS, suits_cpu):
+    cost = _LIGHT_COMPILE_SECONDS if _is_light(problem) else FIT_COMPILE_SECONDS
+    if compiling_pays(shape, expected, cost, suits_cpu):
         return run_compiled(function, problem, *arrays, **static)
     with on_numpy(problem, shape):
         return function(problem, *arrays, **static)
@@ -54,8 +55,14 @@ def run_compiled(function: Callable, problem: Problem, *arrays: Any, **static: A
 
     problem, size = padded(problem), padded_size(len(problem.y))
     arrays = tuple(padded_fit(a, size) if isinstance(a, Estimate) else a for a in arrays)
-    light = cells_of(problem) * (1 if problem.composite else len(problem.taus)) <= _LIGHT_CELLS
-    return compiled.call(function, (problem, *arrays), tuple(static.items()), light=light)
+    return compiled.call(
+        function, (problem, *arrays), tuple(static.items()), light=_is_light(problem)
+    )
+
+
+def _is_light(problem: Problem) -> bool:
+    """Whether the work is so brief that the compiler need not optimise it."""
+    return cells_of(problem) * (1 if problem.composite else len(problem.taus)) <= _LIGHT_CELLS
 
 
 def cells_of(problem: Problem) -> int:

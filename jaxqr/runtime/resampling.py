@@ -11,7 +11,7 @@ from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.bands import Bands, find_bands
 from jaxqr.estimation.bootstrap import bootstrap_draw
-from jaxqr.estimation.estimator import Shortcut
+from jaxqr.estimation.estimator import Shortcut, level_cells
 from jaxqr.estimation.nearby import Nearby, find_nearby
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.runtime import programs
@@ -112,10 +112,14 @@ def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:
 
 
 def _compiled_parts(draw: _Draw, shared: Shared, first: int, draws: int) -> Iterator[Draws]:
+    from jaxqr.core.numerics import traced
     from jaxqr.runtime import compiled, devices
 
     problem = padded(shared[0])
-    batch = devices.batch_size(_bytes_per_draw(problem, shared[3]), _CACHE_BYTES)
+    together = (
+        1 if problem.composite else traced.side_by_side(len(problem.taus), level_cells(problem))
+    )
+    batch = devices.batch_size(together * _bytes_per_draw(problem, shared[3]), _CACHE_BYTES)
     batch = min(batch, _MOST_ON_A_CORE if compiled.on_cpu() else 1 << (draws - 1).bit_length())
     run = devices.ShardedMap(
         draw, (problem, padded_fit(shared[1], len(problem.y)), *shared[2:]), batch

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.tolerances import tolerances
+from jaxqr.estimation.estimator import level_cells
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.sandwich.clusters import Clusters, dependence
 from jaxqr.inference.sandwich.design import Design, prepare_design
@@ -42,7 +43,11 @@ def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> San
     lines = (intercepts[:, None], slopes, problem.taus[:, None])
     if problem.composite:
         lines = (intercepts[None], slopes[:1], problem.taus[None])
-    levels = xp.each(lambda line: _level(problem, fit, design, clusters, basis, line), lines)
+    levels = xp.each(
+        lambda line: _level(problem, fit, design, clusters, basis, line),
+        lines,
+        level_cells(problem),
+    )
 
     composite = (intercepts, problem.taus) if problem.composite else None
     aid = None

@@ -114,10 +114,13 @@ def _hessian(
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         residuals, units, _, leverage, expected, trust = (each[rows] for each in by_row)
-        gaps, bandwidths = residuals[None, :] - levels.intercepts[:, None], levels.bandwidth
-        if levels.single:
-            gaps, bandwidths = gaps / units[None, :], bandwidths / units[None, :]
-        inside = window.holds(gaps, bandwidths, levels.kernel)
+        if levels.single or levels.kernel is None:
+            gaps = (residuals[None, :] - levels.intercepts[:, None]) / units[None, :]
+            inside = window.holds(gaps, levels.bandwidth / units[None, :], levels.kernel)
+        else:
+            inside = window.holds_smoothly(
+                residuals, levels.intercepts, levels.bandwidth, levels.kernel
+            )
         observed, factors = levels.weigh(heights) @ inside, weights[rows] * trust / units
         if not levels.single:
             # A row that the fit has drawn in among the levels overstates its own density.

@@ -134,10 +134,10 @@ def _scores(levels: Levels, residuals: Array, design: Design) -> tuple[Array, Ar
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         if kernel is None:
             return (), (levels.weigh(signs(residuals[rows], intercepts, taus)).sum(axis=0),)
-        gaps, weights = residuals[None, rows] - intercepts[:, None], design.weights[rows]
-        below = kernel.cdf(-gaps / bandwidth)
+        below = kernel.outer_cdf(intercepts / bandwidth, residuals[rows] / bandwidth)
         score = levels.weigh(taus).sum() - levels.weigh(below).sum(axis=0)
-        return (((gaps < 0) - below) @ weights,), (score,)
+        added = ((residuals[None, rows] < intercepts[:, None]) - below) @ design.weights[rows]
+        return (added,), (score,)
 
     sums, (score,) = xp.in_blocks(in_block, residuals.shape[0], 4 * taus.shape[0])
     if not levels.single:

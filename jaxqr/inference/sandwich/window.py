@@ -42,6 +42,15 @@ class Window(NamedTuple):
         scaled = gaps / bandwidths
         return kernel.cdf(above / bandwidths - scaled) - kernel.cdf(-below / bandwidths - scaled)
 
+    def holds_smoothly(
+        self, values: Array, origins: Array, bandwidth: Array, kernel: Kernel
+    ) -> Array:
+        """`holds` for the gaps between values and origins, where all rows share one bandwidth."""
+        low, high = ((origins + end) / bandwidth for end in (-self.below, self.above))
+        return kernel.outer_cdf(high, values / bandwidth) - kernel.outer_cdf(
+            low, values / bandwidth
+        )
+
 
 def reference_quantile(levels: Array, shape: float) -> Array:
     return (levels**shape - (1 - levels) ** shape) / shape
