@@ -238,6 +238,20 @@ def invert(matrix: ndarray) -> ndarray:
     return matrix * np.nan
 
 
+def in_basis(Z: ndarray, basis: ndarray, others: ndarray) -> tuple[ndarray, ndarray]:
+    """The inverse of Z[basis], and Z[others] times it. Z's first rows are the identity."""
+    size = len(basis)
+    pinned, unit = basis < size, others < size
+    loose, dense = others[unit], Z[basis[~pinned]]
+    # Only the dense rows need a true inverse, and only on the columns that no unit row holds.
+    block, rows = invert(dense[:, loose]), np.empty((len(loose), size), Z.dtype)
+    rows[:, ~pinned], rows[:, pinned] = block, -block @ dense[:, basis[pinned]]
+    inverse, table = np.zeros((size, size), Z.dtype), np.empty((len(others), size), Z.dtype)
+    inverse[loose], inverse[basis[pinned], pinned] = rows, 1
+    table[unit], table[~unit] = rows, Z[others[~unit]] @ inverse
+    return inverse, table
+
+
 def solve_within(matrix: ndarray, ridge: Any, chosen: ndarray, rhs: ndarray) -> ndarray:
     """Solve the chosen rows and columns of a positive definite matrix + ridge I; 0 elsewhere."""
     from scipy.linalg.lapack import get_lapack_funcs

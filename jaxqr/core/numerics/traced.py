@@ -106,6 +106,11 @@ def solve_psd(matrix: Array, rhs: Array) -> Array:
     return invert_psd(matrix)[0] @ rhs
 
 
+def in_basis(Z: Array, basis: Array, others: Array) -> tuple[Array, Array]:
+    inverse = invert(Z[basis])
+    return inverse, Z[others] @ inverse
+
+
 def solve_within(matrix: Array, ridge: Array, chosen: Array, rhs: Array) -> Array:
     block = jnp.where(chosen[:, None] & chosen[None, :], matrix, 0)
     block += jnp.diag(jnp.where(chosen, ridge, 1))

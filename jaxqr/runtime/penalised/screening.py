@@ -20,7 +20,7 @@ from jaxqr.runtime.penalised.interior import Answer, Part, solve_inside
 
 # A column is kept if its gradient reaches this share of its cost.
 # The interior point method must start afresh when one joins, so it keeps more.
-_PIVOTS_SHARE, _INTERIOR_SHARE, _SMOOTHED_SHARE = 0.75, 0.6, 0.8
+_PIVOTS_SHARE, _INTERIOR_SHARE, _SMOOTHED_SHARE = 0.85, 0.6, 0.8
 _MOST_FIRST_DAMPING, _RELAXATION = 1.0, 0.7  # the next strength starts from this share of it
 _SPARE_COLUMNS = 30  # as many new columns may join at once as are in use, and these
 _SPARE_PAIRS, _PAIRS_MARGIN, _MORE_PAIRS = 400, 1.3, 3

@@ -82,8 +82,8 @@ def solve_program(program: Program, basis: Array, others: Array) -> Vertex:
 def _walk(program: Program, vertex: Vertex) -> Walk:
     """A fresh tableau."""
     xp, (basis, others) = namespace(program.Z), vertex[1:3]
-    inverse = xp.invert(program.Z[basis])
-    table, targets = program.Z[others] @ inverse, program.targets + vertex.noise * program.noise
+    inverse, table = xp.in_basis(program.Z, basis, others)
+    targets = program.targets + vertex.noise * program.noise
     residuals = targets[others] - table @ targets[basis]
     signs = xp.where(residuals < 0, -1, 1).astype(table.dtype)
     duals = -(_scores(program.lines, others, signs) @ table + program.outside @ inverse)
