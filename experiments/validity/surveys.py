@@ -1,7 +1,7 @@
 """Coverage under survey designs: repeated samples from real populations.
 
 Units are drawn with replacement, so that the population's own exact fit is the truth. Refits are
-dear: replicate weights get half of the samples, and the bootstrap a quarter.
+dear: jackknives get half of the samples, and the other methods that refit a quarter.
 """
 
 import subprocess
@@ -124,7 +124,7 @@ CELLS = [
     *((design, "sandwich", False) for design in DESIGNS),
     *((design, "sandwich", True) for design in list(DESIGNS)[:3]),
     *((design, "boot", False) for design in list(DESIGNS)[1::2]),
-    *(("2 districts in each of 30 strata", kind, False) for kind in ("BRR", "Fay", "JKn")),
+    *(("2 districts in each of 30 strata", kind, False) for kind in ("BRR", "JKn")),
     ("2 districts in each of 30 strata", "Fay", True),
     ("16 districts in each of 5 strata", "bootstrap", False),
     ("200 schools in 3 strata", "JKn", False),
@@ -171,7 +171,7 @@ def row(folder, cell, results):
 
 def surveys(run, options):
     def measured(cell):
-        times = {"sandwich": 1, "boot": 0.25}.get(cell[1], 0.5)
+        times = {"sandwich": 1, "JKn": 0.5}.get(cell[1], 0.25)
         return row(options.folder, cell, run(replicate, options.folder, *cell, times=times))
 
     header = ["sample", "errors", *(f"τ = {tau}" for tau in LEVELS), "cqr"]

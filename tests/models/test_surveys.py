@@ -38,6 +38,7 @@ def test_replicate_errors_are_those_of_r(kind, combined):
     fit = replicated(np.array(R[kind]["factors"]) * ROWS.w.to_numpy()[:, None] ** combined, kind)
     assert_allclose(fit.cov_params(), R[kind]["cov"], rtol=1e-6)
     assert fit.df_resid == R[kind]["df"][0]
+    assert ((fit.df >= 1) & (fit.df <= fit.df_resid / 2)).all()
 
 
 def test_replicates_by_pattern_lose_the_rows_that_the_model_loses():

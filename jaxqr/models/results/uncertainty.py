@@ -86,7 +86,7 @@ class Uncertainty(NamedTuple):
         if self.sandwich is not None and matrix.any(axis=1).all():
             reference = self._reference(self.sandwich, matrix)
         elif self.units[1] == "replicates":
-            reference = wald.hotelling(count, self.df[0], f"{self.units[0]} replicates")
+            reference = wald.hotelling(count, self.design_df, f"{self.units[0]} replicates")
         if self.bootstrap is not None and count > 1:
             solved = self.bootstrap.draws - self.bootstrap.failed
             drawn = wald.hotelling(count, solved - 1, f"{solved} bootstrap draws")
@@ -151,6 +151,9 @@ def assess(
         df = sandwich.df if method == "sandwich" else np.fmin(sandwich.score_df, df)
         for position in np.flatnonzero(sandwich.unsupported):
             reasons[position] = reasons[position] or refusals.ONE_CLUSTER
+    if method == "replicate":
+        # Refits see each density afresh, so that noise adds to the noise of having few units.
+        df = np.fmin(np.maximum(1 / (1 / df + 1 / linearise().df), 1), df)
     if classical := METHODS[method].classical:
         covariance = classical(solution)
     elif sandwich is not None and method == "sandwich":
