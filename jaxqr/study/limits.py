@@ -44,4 +44,4 @@ def check_results(
     check("the number of cells", cells, CELLS)
     check("replicates", replicates, REPLICATES)
     each = estimators * (terms + 3) + 2 * intervals * terms + extras
-    check("cells × replicates × results a replicate", cells * replicates * each, RESULT_NUMBERS)
+    check("cells × replicates × results per replicate", cells * replicates * each, RESULT_NUMBERS)

@@ -236,6 +236,9 @@ class PenalisedFit(Fit):
 class Refit(Fit):
     """An ordinary fit, of columns that a penalty selected on the same rows."""
 
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}{self._qualifier}>"
+
     @property
     def _qualifier(self) -> str:
         return ", after selection"
