@@ -153,6 +153,7 @@ def path(
     kernel: str = "logistic",
     adjusted: bool = False,
     intercept: bool = True,
+    level_weights: str | Sequence[float] | np.ndarray | None = None,
 ) -> "Path":
     """Penalised fits at many strengths: of the level `tau`, or with `levels` composite ones.
 
@@ -163,12 +164,16 @@ def path(
     composite, taus = levels is not None, arguments.quantile_levels(tau, "tau")
     if len(taus) > 1 or (composite and taus[0] != 0.5):
         raise JaxqrError("a path has one tau, or the levels= of a composite fit; give one of them")
+    if level_weights is not None and not composite:
+        raise JaxqrError("level_weights= belongs to a composite path; give levels= too")
+    taus = arguments.composite_levels(levels) if composite else taus
     return _fit(
-        formula, data, arguments.composite_levels(levels) if composite else taus,
+        formula, data, taus,
         Sampling(weights, cluster, strata, replicate_weights), aux,
         ("auto" if composite else 0) if bandwidth is None else bandwidth,
         Settings(None, _DRAWS, 0), kernel, adjusted, intercept, _callers_variables(),
         composite=composite, several=composite,
+        level_weights=weighting.checked(level_weights, levels, taus),
         request=Request.for_path(penalty, strengths, free, standardize),
     )  # fmt: skip
 
@@ -202,8 +207,6 @@ def _fit(
         aux = None
     if adjusted and aux is None:
         raise JaxqrError("adjusted=True changes how aux= is met; give aux, or leave it out")
-    if request is not None and level_weights is not None:
-        raise JaxqrError("level_weights= cannot be combined with penalty=; leave one of them out")
     with penalised_width(request is not None):
         if not isinstance(formula, str):
             sample, frame = from_arrays(formula, data, sampling, aux, bool(intercept))
@@ -255,8 +258,10 @@ def _fit(
     if sample.absorption is not None:
         return fitting.fit_with_effects(sample, problem, settings, several)
     if request is not None:
-        from jaxqr.models.penalised.path import penalise
+        from jaxqr.models.penalised.path import penalise, with_optimal_levels
 
+        if isinstance(level_weights, str):
+            problem = with_optimal_levels(sample, problem, resolved, settings, request)
         return penalise(sample, problem, resolved, settings, request, several)
 
     solution = driver.solve(problem, sample.borrowed)

@@ -77,6 +77,34 @@ def test_a_smoothed_composite_fit_has_the_cores_slopes_and_exact_intercepts():
     np.testing.assert_allclose(fit.intercepts, quantiles)
 
 
+def test_whole_level_weights_are_repeated_levels():
+    (X, y), counts = sparse_truth(201, 40), [3, 0, 1, 2]
+    options = {"penalty": "lasso", "strength": 0.04, "level_weights": counts}
+    fit, l1 = jaxqr.cqr(X, y, 4, bandwidth=0, **options), 0.04 * deviations(X)
+    taus, intercepts = np.repeat(fit.taus, counts), np.repeat(fit.intercepts, counts)
+    found = penalised_objective(X, y, taus, intercepts, fit.params, l1)
+    assert found == pytest.approx(highs_lasso(X, y, taus, l1), rel=1e-9)
+    assert fit.intercepts[0.4] == pytest.approx(np.quantile(fit.resid, 0.4, method="inverted_cdf"))
+    with np.errstate(all="ignore"):
+        core = solve_smoothed_l1(
+            as_data(X, y, taus, None), np.float64(0.2), l1, "logistic", True, None
+        )
+    smooth = jaxqr.cqr(X, y, 4, bandwidth=0.2, **options)
+    np.testing.assert_allclose(smooth.params, core.slopes, atol=1e-5)
+    one = jaxqr.path(X, y, levels=3, level_weights=[0, 0, 1], strengths=[0.1, 0.03], bandwidth=0)
+    same = jaxqr.path(X, y, 0.75, strengths=[0.1, 0.03])
+    np.testing.assert_allclose(one.cv(2), same.cv(2), atol=1e-9)
+    np.testing.assert_allclose(one.bic(), same.bic())
+
+
+def test_optimal_level_weights_go_to_the_sharp_edge_of_skewed_errors():
+    X, y = sparse_truth(400, 20, errors=lambda rng, n: rng.lognormal(size=n))
+    fit = jaxqr.cqr(X, y, 9, penalty="adaptive", strength="bic", level_weights="optimal")
+    assert fit.selected == ["x1", "x2", "x5"]
+    assert fit.level_weights[:0.25].sum() > 0.5
+    pd.testing.assert_series_equal(fit.refit().level_weights, fit.level_weights)
+
+
 def test_the_adaptive_lasso_has_zou_and_yuans_weights():
     X, y = sparse_truth(101, 8)
     fit = jaxqr.rq(X, y, penalty="adaptive", strength=0.01, standardize=False)

@@ -71,7 +71,6 @@ def test_equal_weights_change_nothing_and_others_are_reported_and_stored():
         ({"levels": 2, "level_weights": [1, -1]}, "not negative"),
         ({"levels": 2, "level_weights": [0, 0]}, "not all zero"),
         ({"level_weights": "best"}, "'optimal'"),
-        ({"level_weights": "optimal", "penalty": "lasso"}, "penalty="),
         ({"level_weights": "optimal", "weights": np.arange(100) < 20}, "not 20"),
         ({"level_weights": "optimal", "formula": "zeros ~ x"}, "many residuals are equal"),
         ({"level_weights": "optimal", "formula": "y ~ x | firm"}, "level_weights="),

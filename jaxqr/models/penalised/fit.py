@@ -217,7 +217,7 @@ class PenalisedFit(Fit):
 
     @property
     def _qualifier(self) -> str:
-        return f", {NAMES[self.penalty]}"
+        return f"{super()._qualifier}, {NAMES[self.penalty]}"
 
     @property
     def _by_level(self) -> bool:
@@ -241,7 +241,7 @@ class Refit(Fit):
 
     @property
     def _qualifier(self) -> str:
-        return ", after selection"
+        return f"{super()._qualifier}, after selection"
 
 
 def _unstaged(problem: Problem, estimate: Estimate) -> driver.Solution:

@@ -18,7 +18,7 @@ from jaxqr.runtime.penalised.choice import random_folds
 from jaxqr.runtime.penalised.penalties import Penalty
 
 RULES = ("cv", "bic")
-_DEFAULT_COUNT = 50
+DEFAULT_COUNT = 50
 _MOST_STRENGTHS = 10_000
 
 
@@ -99,7 +99,7 @@ def strength_or_rule(value: Any) -> float | str:
 def _strengths_or_count(value: Any) -> np.ndarray | int:
     """Distinct strengths in decreasing order, or how many to choose."""
     if value is None:
-        return _DEFAULT_COUNT
+        return DEFAULT_COUNT
     if isinstance(value, Integral):
         strengths: Any = arguments.whole_number(value, "strengths, as a count,", least=2)
     else:

@@ -14,6 +14,7 @@ from jaxqr.estimation.options import FOLDS, smoothing_of
 from jaxqr.estimation.problem import Problem
 from jaxqr.models.inputs.sample import Sample
 from jaxqr.models.inputs.terms import chosen_columns
+from jaxqr.models.level_weights import optimal
 from jaxqr.models.penalised import options
 from jaxqr.models.penalised.fit import Choice, PenalisedFit
 from jaxqr.models.penalised.model import NAMES, PenalisedModel, model_of
@@ -181,6 +182,17 @@ class Path(Stored):
     @property
     def _index(self) -> pd.Index:
         return pd.Index(self.strengths, name="strength")
+
+
+def with_optimal_levels(
+    sample: Sample, problem: Problem, resolved: Any, settings: Settings, request: options.Request
+) -> Problem:
+    """Weights from the residuals of the fit with equal ones that the BIC chooses."""
+    model = model_of(sample, problem, resolved, settings, request.penalty(sample))
+    path = Path(model, options.DEFAULT_COUNT)
+    first = path.select("bic").solution
+    scaled = first.staged_estimate._replace(scale=path._tracer.pilot.scale)
+    return replace(problem, level_weights=optimal(first._replace(staged_estimate=scaled)))
 
 
 def penalise(

@@ -6,6 +6,7 @@ from threading import Event
 
 import numpy as np
 
+from jaxqr.core.data import weigh_levels
 from jaxqr.core.numerics.eager import group_sums
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size, level_covariance
@@ -29,21 +30,30 @@ def fitted_values(trace: Trace, X: np.ndarray) -> np.ndarray:
 
 
 def row_losses(
-    trace: Trace, X: np.ndarray, y: np.ndarray, taus: np.ndarray, reach: float = np.inf
+    trace: Trace, problem: Problem, rows: np.ndarray | slice, reach: float = np.inf
 ) -> np.ndarray:
     """The mean check loss over levels, as strengths by rows.
 
     A y further than `reach` from every fit is drawn in to that distance. That takes one amount off
     its loss at every strength, and so changes no difference between them.
     """
-    fitted = fitted_values(trace, X)
-    lowest = (fitted + trace.intercepts.min(axis=1, keepdims=True)).min(axis=0)
-    highest = (fitted + trace.intercepts.max(axis=1, keepdims=True)).max(axis=0)
+    fitted, y = fitted_values(trace, problem.X[rows]), problem.y[rows]
+    counted = trace.intercepts[:, _shares(problem) > 0]
+    lowest = (fitted + counted.min(axis=1, keepdims=True)).min(axis=0)
+    highest = (fitted + counted.max(axis=1, keepdims=True)).max(axis=0)
     residuals, losses = np.clip(y, lowest - reach, highest + reach) - fitted, np.zeros_like(fitted)
-    for tau, intercepts in zip(taus, trace.intercepts.T, strict=True):
+    for tau, share, intercepts in zip(
+        problem.taus, _shares(problem), trace.intercepts.T, strict=True
+    ):
         gaps = residuals - intercepts[:, None]
-        losses += np.maximum(tau * gaps, (tau - 1) * gaps)
-    return losses / len(taus)
+        losses += np.maximum(share * tau * gaps, share * (tau - 1) * gaps)
+    return losses
+
+
+def _shares(problem: Problem) -> np.ndarray:
+    """Each level's in the loss."""
+    weights = weigh_levels(problem.level_weights, np.ones(len(problem.taus)))
+    return weights / weights.sum()
 
 
 def bic(problem: Problem, trace: Trace, scale: float) -> np.ndarray:
@@ -53,22 +63,23 @@ def bic(problem: Problem, trace: Trace, scale: float) -> np.ndarray:
     showed in its logarithm.
     """
     shares, p = problem.weights / problem.weights.sum(), problem.X.shape[1]
-    loss = row_losses(trace, problem.X, problem.y, problem.taus, _FAR * scale) @ shares
+    loss = row_losses(trace, problem, slice(None), _FAR * scale) @ shares
     loss = np.maximum(loss, tolerances(loss.dtype).negligible * scale)
     rows, slopes = effective_size(shares), np.count_nonzero(trace.slopes, axis=1)
-    criterion = 2 * rows * np.log(loss) / _inflation(problem.taus) + slopes * (
+    criterion = 2 * rows * np.log(loss) / _inflation(problem.taus, _shares(problem)) + slopes * (
         np.log(rows) + 2 * np.log(p)
     )
     return np.where(slopes > max(_MOST_COLUMNS_PER_ROW * rows, slopes.min()), np.inf, criterion)
 
 
-def _inflation(taus: np.ndarray) -> float:
+def _inflation(taus: np.ndarray, shares: np.ndarray) -> float:
     """κ: under logistic errors, an idle slope lowers 2n log(loss) by κ times a χ²(1).
 
     It is 1 for many even levels, 1.4 at the median, 3.1 at τ = 0.9 and 18 at τ = 0.99.
     """
     losses = -taus * np.log(taus) - (1 - taus) * np.log1p(-taus)
-    return float(level_covariance(taus).mean() / (np.mean(taus * (1 - taus)) * losses.mean()))
+    densities = taus * (1 - taus)
+    return float(level_covariance(taus, shares).sum() / (shares @ densities) / (shares @ losses))
 
 
 def first_least(criterion: np.ndarray) -> int:
@@ -111,7 +122,7 @@ def held_out_losses(
         rest = replace(problem, X=problem.X[kept], y=problem.y[kept], weights=problem.weights[kept])
         with quietly(rest.X):
             trace = Tracer(rest, penalty).trace(strengths, ended)
-            losses[:, out] = row_losses(trace, problem.X[out], problem.y[out], problem.taus)
+            losses[:, out] = row_losses(trace, problem, out)
 
     with ThreadPoolExecutor(_workers(problem)) as pool:
         try:

@@ -130,12 +130,13 @@ def solve_inside(part: Part, start: np.ndarray) -> Answer | None:
     """None where the method does not converge, as when too many pairs are left out."""
     data, size, (level, row) = part.data, len(start), np.divmod(part.pairs, len(part.data.y))
     rows, places = np.unique(row, return_inverse=True)
-    X, unit = data.X if len(rows) == len(data.y) else data.X[rows], data.weights[row].mean()
+    weights = np.broadcast_to(data.pair_weights, (len(data.taus), len(data.y)))[level, row]
+    X, unit = data.X if len(rows) == len(data.y) else data.X[rows], weights.mean()
     lines = _Lines(X, X.astype(np.float32), level, places, part.outside / unit)
     loss = _Loss(
         np.append(np.zeros(size), data.y[row]),
         np.append(np.full(size, 0.5), data.taus[level]),
-        np.append(2 * part.costs, data.weights[row]) / unit,
+        np.append(2 * part.costs, weights) / unit,
     )
     residuals = loss.targets - lines.fitted(start)
     typical = np.minimum(abs(residuals[size:]), _FAR).mean()

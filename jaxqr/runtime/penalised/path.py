@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr.core.data import Data
+from jaxqr.core.numerics import eager
 from jaxqr.core.pilot import bandwidth_rule
+from jaxqr.core.solvers.level_weights import is_idle
 from jaxqr.core.solvers.penalised.scaling import column_units, robust_scale
 from jaxqr.core.tolerances import tolerances
-from jaxqr.core.weighted import effective_size
+from jaxqr.core.weighted import effective_size, weighted_quantiles
 from jaxqr.estimation.estimator import exact_intercepts
 from jaxqr.estimation.options import smoothing_of
 from jaxqr.estimation.problem import Problem
@@ -62,7 +64,14 @@ class Tracer:
         self.problem, self.penalty = problem, penalty
         weights = problem.weights / problem.weights.sum()
         self.given = Data(problem.X, problem.y, problem.taus, weights)
-        self.data, self.scaling = standardised(self.given, problem.intercept)
+        active, self.levels = self.given, np.ones(len(problem.taus), bool)
+        if problem.level_weights is not None:
+            self.levels = ~is_idle(problem.level_weights)
+            shares = problem.level_weights[self.levels]
+            active = active._replace(
+                taus=problem.taus[self.levels], level_weights=shares / shares.mean()
+            )
+        self.data, self.scaling = standardised(active, problem.intercept)
         self.rows = float(effective_size(weights))
         self.wide = self.rows < _ROWS_PER_COLUMN * (problem.X.shape[1] + 1)
 
@@ -84,7 +93,7 @@ class Tracer:
     @cached_property
     def pilot(self) -> Pilot:
         """From a light lasso at the median, which exists however many the columns are."""
-        data = self.data.subsample(_PILOT_ROWS)._replace(taus=np.full(1, 0.5))
+        data = self.data.subsample(_PILOT_ROWS)._replace(taus=np.full(1, 0.5), level_weights=None)
         data = data._replace(X=np.asfortranarray(data.X))
         solved = self._light_fit(Lasso(data, self.problem.intercept, self._factors(True), 0, ""))
         residuals = data.y - data.X @ solved.coefficients[1:] - solved.coefficients[0]
@@ -162,13 +171,18 @@ class Tracer:
                 solved, penalties = self._reweight(strength, solved, reweighted)
             found.append(solved.coefficients)
             weights.append(penalties)
-        intercepts, slopes = self.scaling.to_user(np.array(found))
-        for place, shared in enumerate(slopes):
-            intercepts[place] = exact_intercepts(
-                self.settled, self.given, intercepts[place], shared[None]
-            )
+        fitted, slopes = self.scaling.to_user(np.array(found))
+        intercepts = np.array(list(map(self._intercepts, fitted, slopes)))
         l1 = np.array(weights) * self.scaling.units
         return Trace(strengths, intercepts, slopes + 0.0, l1, self.bandwidth)
+
+    def _intercepts(self, fitted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """As in an unpenalised fit, a level without weight gets its quantile of the residuals."""
+        given = self.given
+        if not self.levels.all():
+            every = weighted_quantiles(given.y - given.X @ slopes, given.weights, given.taus)
+            fitted = eager.put(every, self.levels, fitted)
+        return exact_intercepts(self.settled, given, fitted, slopes[None])
 
     def _reweight(
         self, strength: float, solved: Solved, starts: list[Solved]

@@ -98,7 +98,9 @@ def solve_smoothed(
         if not search.certified:
             raise _failure()
         coefficients[places], steps = search.point.coefficients, steps + int(search.steps)
-        gradients = abs(_score_sums(data, (search.point.cdf - data.taus[:, None]) * data.weights))
+        gradients = abs(
+            _score_sums(data, (search.point.cdf - data.taus[:, None]) * data.pair_weights)
+        )
         if (gradients <= costs + task.tolerance)[~kept].all():
             relaxed = max(_RELAXATION * damping, smoothed.FIRST_DAMPING)
             return Solved(coefficients, gradients, steps=steps, damping=relaxed)
@@ -112,7 +114,7 @@ def solve_exact(data: Data, costs: np.ndarray, start: Solved) -> Solved:
     part = _on_columns(data, kept)
     first = _residuals(part, start.coefficients[kept])
     distances, here = abs(first), start
-    sides = np.where(first > 0, data.taus[:, None], data.taus[:, None] - 1) * data.weights
+    sides = np.where(first > 0, data.taus[:, None], data.taus[:, None] - 1) * data.pair_weights
     count = int(_PAIRS_MARGIN * start.pairs_needed) + 2 * int(kept.sum()) + _SPARE_PAIRS
     in_play = _nearest(distances, count, start)
     while True:
