@@ -39,7 +39,7 @@ def small(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trials(small, tmp_path_factory):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "experiments" / "resume.py"))
+    script = runpy.run_path(str(Path(__file__).parents[2] / "experiments/validity/resume.py"))
     return script["Trials"](tmp_path_factory.mktemp("trials"), [str(small)], chunk=8)
 
 
