@@ -3,6 +3,8 @@ import os
 # What runs must not hang on the clock. tests/runtime runs the same code compiled.
 os.environ.setdefault("JAXQR_COMPILE", "never")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Compiling is most of the suite's time, and LLVM's higher levels add half to it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 # Test processes share one GPU, where there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -40,7 +40,7 @@ def process_replicate(n, kind, stream):
 
 def process(run, options):
     def row(n, kind):
-        rates = run(process_replicate, n, kind, times=0.5 if kind == "99 levels" else 1).mean(0)
+        rates = run(process_replicate, n, kind, times=0.2 if kind == "99 levels" else 1).mean(0)
         covered = [marked(rate, 0.92, 0.98) for rate in rates[:4]]
         sizes = [marked(rate, 0.02, 0.08) for rate in rates[4:-1]]
         return [f"{n:,}", kind, *covered, *sizes, f"{rates[-1]:.2f}"]

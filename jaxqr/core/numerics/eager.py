@@ -88,7 +88,7 @@ def redo_unless(ok: Any, result: T, redo: Callable[[T, Any], T], data: Any) -> T
     return result if ok else redo(result, data)
 
 
-def each(function: Callable[[Any], Any], items: Any, cells: int | None = None) -> Any:
+def each(function: Callable[[Any], Any], items: Any, cells: int) -> Any:
     """`function` along the first axis of an array or a tuple of them, its results stacked.
 
     Told how many array elements a call works on, an accelerator makes several calls at once.

@@ -56,8 +56,8 @@ def side_by_side(count: int, cells: int) -> int:
     return min(max(_CELLS_AT_ONCE // max(cells, 1), 1), count) if for_accelerator() else 1
 
 
-def each(function: Callable[[Any], T], items: Any, cells: int | None = None) -> T:
-    batch = side_by_side(jax.tree.leaves(items)[0].shape[0], cells) if cells else 1
+def each(function: Callable[[Any], T], items: Any, cells: int) -> T:
+    batch = side_by_side(jax.tree.leaves(items)[0].shape[0], cells)
     return lax.map(function, items, batch_size=batch if batch > 1 else None)
 
 
