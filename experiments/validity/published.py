@@ -205,10 +205,41 @@ def report(folder, name, results):
     show(title, ["source", *header], rows)
 
 
+def pooled(folder, results):
+    """Over populations, sizes and slopes, so that few replicates already say something.
+
+    `results` holds each population's replicates for each of `SIZES`.
+    """
+    names = list(sources(population(folder, next(iter(results)))[:5000]))
+    covered, errors, pvalues = [], [], []
+    for name, by_size in results.items():
+        true = truth(folder, name)
+        for found in by_size:
+            squares = (found[..., :2] - true) ** 2
+            errors.append(squares / squares[:, :, :1].mean(axis=0))
+            covered.append((found[..., 2:4] <= true) & (true <= found[..., 4:6]))
+            pvalues.append(found[..., 0, 6])
+    # Each is then by N, source and estimator. A refused fit is a miss and a rejection.
+    rates = np.concatenate(covered).mean(axis=(0, 1, 4))
+    ratios = np.nanmean(np.concatenate(errors), axis=(0, 3, 4))
+    rejected = (np.concatenate(pvalues) < 0.05).mean(axis=(0, 1))
+    rows = (
+        [name]
+        + [marked(rate, 0.92, 0.98, 2) for rate in rates[j]]
+        + [marked(ratio, 0, 1.03, 2) for ratio in ratios[:, j]]
+        + [marked(rejected[j], 0.03, 0.08)]
+        for j, name in enumerate(names, 1)
+    )
+    header = ["coverage, `rq`", "`cqr`", "MSE over unaided, N = n/2", "N = 20n", "test rejects"]
+    show("Pooled", ["source", *header], rows)
+
+
 def published(run, options):
+    results = {}
     for name in options.populations:
-        found = [
+        results[name] = [
             run(replicate, options.folder, name, n, times=1 if n == SIZES[0] else 0.5)
             for n in SIZES
         ]
-        report(options.folder, name, found)
+        report(options.folder, name, results[name])
+    pooled(options.folder, results)
