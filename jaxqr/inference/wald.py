@@ -10,6 +10,9 @@ from jaxqr.inference.sandwich.assembly import Sandwich
 _REPEATED = 1e-12
 # Past this share of a covariance's degrees of freedom, a test's size hangs on the scores' tails.
 _MOST_USED = 0.45
+# The same for the clusters that the coefficients rest on in effect. Uneven clusters are too few by
+# this measure even in the samples where their observed effects look even.
+_MOST_OF_EFFECTIVE = 0.6
 # Much of the densities' noise averages out over the restrictions.
 _DENSITY_SHARE = 0.35
 
@@ -32,12 +35,21 @@ class Reference(NamedTuple):
 
 def hotelling(restrictions: int, df: float, source: str) -> Reference:
     """For a covariance that varies like a Wishart matrix with `df` degrees of freedom."""
-    if restrictions - 1 > _MOST_USED * df:
+    _require_enough(restrictions, _MOST_USED * df, source)
+    return Reference((df - restrictions + 1) / df, df - restrictions + 1)
+
+
+def require_enough_clusters(found: Sandwich, matrix: np.ndarray, source: str) -> None:
+    effective = 1 / np.mean(1 / found.score_df[matrix.any(axis=0)])
+    _require_enough(len(matrix), _MOST_OF_EFFECTIVE * effective, source)
+
+
+def _require_enough(restrictions: int, allowed: float, source: str) -> None:
+    if restrictions - 1 > allowed:
         raise JaxqrError(
             f"{source} are too few for a test of {restrictions} restrictions to keep its size; "
             f"test fewer of them"
         )
-    return Reference((df - restrictions + 1) / df, df - restrictions + 1)
 
 
 def sandwich_df(found: Sandwich, matrix: np.ndarray, units: int) -> float:

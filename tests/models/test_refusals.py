@@ -91,3 +91,18 @@ def test_rows_that_would_match_by_chance_leave_the_question_to_the_user():
     data = households(3000).round().assign(y=lambda rows: rows.y.clip(3, 7))
     with pytest.raises(JaxqrError, match="includes_sample"):
         jaxqr.rq("y ~ a", data[:200], aux=jaxqr.ExternalRegression.fit("y ~ a", data))
+
+
+def test_uneven_clusters_count_for_fewer_in_a_joint_test():
+    rng = np.random.default_rng(0)
+    sizes = {"even": np.full(50, 20), "uneven": np.repeat([70, 8], [10, 40])}
+    for kind, counts in sizes.items():
+        codes = np.repeat(np.arange(50), counts)
+        rows = rng.normal(size=(len(codes), 13)) + rng.normal(size=(50, 13))[codes]
+        fit = jaxqr.rq(rows[:, 1:], rows[:, 0], cluster=codes)
+        assert fit.wald_test(["x1", "x2"]).df == 2
+        if kind == "even":
+            assert fit.wald_test(list(fit.params.index[1:])).df == 12
+        else:
+            with pytest.raises(JaxqrError, match="50 clusters are too few"):
+                fit.wald_test(list(fit.params.index[1:]))

@@ -96,6 +96,8 @@ class Uncertainty(NamedTuple):
 
     def _reference(self, sandwich: Sandwich, matrix: np.ndarray) -> wald.Reference:
         count, source = self.units
+        if source == "clusters":
+            wald.require_enough_clusters(sandwich, matrix, f"{count:,} {source}")
         df = 0.0
         if len(matrix) < count:
             used = matrix.any(axis=0)
