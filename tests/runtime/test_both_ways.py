@@ -71,3 +71,13 @@ def test_a_misspelt_setting_is_named(monkeypatch):
     monkeypatch.setenv(programs.SETTING, "yes")
     with pytest.raises(jaxqr.JaxqrError, match="JAXQR_COMPILE is 'yes'"):
         rq()
+
+
+def test_a_huge_y_in_a_rare_level_changes_nothing_below_it(monkeypatch):
+    """Only a residual's sign counts, although this one carries the pilot far away."""
+    rng = np.random.default_rng(0)
+    for way in ("never",) * 20 + ("always",) * 3:
+        monkeypatch.setenv("JAXQR_COMPILE", way)
+        X, y = np.column_stack([rng.normal(size=(53, 3)), np.arange(53) < 3]), rng.normal(size=53)
+        modest, huge = (jaxqr.rq(X, np.append(first, y[1:]), 0.25) for first in (100, 1e12))
+        np.testing.assert_allclose(huge.params, modest.params, atol=1e-7)

@@ -18,6 +18,8 @@ from jaxqr.core.tolerances import tolerances
 
 # At one level of so few cells, the pivots that a smoothed start would spare cost less than it does.
 _FEW_CELLS = 8192
+# In scales. A huge y may have carried the pilot off, and pivots from there would lose digits.
+_FARTHEST_RESIDUAL = 1e4
 # Many levels keep the loss smooth at this share of the default bandwidth, nearer to the answer.
 _COMPOSITE_SHARE = 0.35
 # The loss is tilted by this share of the lightest row's weight, in a fixed direction. That is far
@@ -85,12 +87,17 @@ def _hopeless(origin: Fit) -> Array:
 def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, _Proof]:
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
     if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
-        bandwidth = bandwidth_rule(start.scale, data) * (_COMPOSITE_SHARE if levels > 1 else 1)
-        origin, metric = newton.minimise(
-            data, bandwidth, start, newton.ROUGH, "logistic", intercept
-        )
+        origin, metric = _smoothed_origin(data, start, intercept)
     else:
         origin, metric = _plain_origin(data, start, intercept)
+        if not near:
+            sizes = abs(data.y - data.X @ origin.slopes - origin.intercepts[0])
+            origin = xp.redo_unless(
+                ~(sizes.max() > _FARTHEST_RESIDUAL * start.scale),
+                origin,
+                lambda _, given: _smoothed_origin(given[0], given[1], intercept)[0],
+                (data, start),
+            )
     pairs, tilt = _pairs(data, metric, _TILT)
     y, untied, resolution = _residuals(data, origin, start.scale)
 
@@ -119,6 +126,12 @@ def _through_the_interior(data: Data, start: Start, intercept: bool) -> tuple[Fi
         return _certify(simplex.descend(proof.walk, given[0]), *given)
 
     return origin, xp.redo_unless(proof.certified, proof, pivot, (pairs, y, resolution, tilt))
+
+
+def _smoothed_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
+    share = _COMPOSITE_SHARE if data.taus.shape[0] > 1 else 1
+    bandwidth = bandwidth_rule(start.scale, data) * share
+    return newton.minimise(data, bandwidth, start, newton.ROUGH, "logistic", intercept)
 
 
 def _plain_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
