@@ -127,6 +127,8 @@ def _scale_off_fit(state: _State, Z: Array, y: Array, weights: Array) -> Array:
 
 
 def _interquartile_range(data: Data) -> Array:
-    levels = namespace(data.y).asarray([0.25, 0.75], data.y.dtype)
-    quartiles = weighted_quantiles(data.y, data.weights, levels)
-    return quartiles[1] - quartiles[0]
+    """Or, where the middle half of y is tied, the range of its middle nine tenths."""
+    xp = namespace(data.y)
+    levels = xp.asarray([0.05, 0.25, 0.75, 0.95], data.y.dtype)
+    low, first, third, high = weighted_quantiles(data.y, data.weights, levels)
+    return xp.choose(third > first, third - first, high - low)

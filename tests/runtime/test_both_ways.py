@@ -78,6 +78,9 @@ def test_a_huge_y_in_a_rare_level_changes_nothing_below_it(monkeypatch):
     rng = np.random.default_rng(0)
     for way in ("never",) * 20 + ("always",) * 3:
         monkeypatch.setenv("JAXQR_COMPILE", way)
-        X, y = np.column_stack([rng.normal(size=(53, 3)), np.arange(53) < 3]), rng.normal(size=53)
+        X, y = (
+            np.column_stack([rng.normal(size=(53, 3)), np.arange(53) < rng.integers(2, 6)]),
+            rng.normal(size=53),
+        )
         modest, huge = (jaxqr.rq(X, np.append(first, y[1:]), 0.25) for first in (100, 1e12))
         np.testing.assert_allclose(huge.params, modest.params, atol=1e-7)

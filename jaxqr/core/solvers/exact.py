@@ -18,8 +18,8 @@ from jaxqr.core.tolerances import tolerances
 
 # At one level of so few cells, the pivots that a smoothed start would spare cost less than it does.
 _FEW_CELLS = 8192
-# In scales. A huge y may have carried the pilot off, and pivots from there would lose digits.
-_FARTHEST_RESIDUAL = 1e4
+# In scales. A huge y can carry the start further, and the pivots then set out from their answer.
+_FARTHEST_START, _MOST_STARTS = 1e4, 2
 # Many levels keep the loss smooth at this share of the default bandwidth, nearer to the answer.
 _COMPOSITE_SHARE = 0.35
 # The loss is tilted by this share of the lightest row's weight, in a fixed direction. That is far
@@ -57,56 +57,71 @@ class _Proof(NamedTuple):
     unique: Array
 
 
+class _Answer(NamedTuple):
+    fit: Fit
+    members: Array
+    unique: Array
+    rounds_left: Array
+
+
 def _solve(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, Array, Array]:
-    xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
+    (n, p), levels = data.X.shape, data.taus.shape[0]
     data, centred = data._replace(X=start.centred(data.X)), start._replace(centre=None)
     if wide.is_wide(n, p) and n * levels >= p + levels:
         origin, proof = _through_the_interior(data, centred, intercept)
+        fit, members, unique = (
+            _finished(data, origin, proof),
+            proof.walk.vertex.members,
+            proof.unique,
+        )
     else:
-        origin, proof = _by_pivots(data, centred, intercept, near)
+        fit, members, unique, _ = _by_pivots(data, centred, intercept, near)
+    return fit._replace(intercepts=start.uncentred(fit.intercepts, fit.slopes)), members, unique
 
-    # The start may be far larger than the answer, and its rounding with it.
-    found, vertex = xp.concatenate(origin[:2]) + proof.move, proof.walk.vertex
+
+def _finished(data: Data, origin: Fit, proof: _Proof) -> Fit:
+    """The start may be far larger than the answer, and its rounding with it: refine once."""
+    xp, levels, vertex = namespace(data.y), data.taus.shape[0], proof.walk.vertex
+    found = xp.concatenate(origin[:2]) + proof.move
     missed = _basis_residuals((found[:levels], found[levels:]), (data.X, data.y, vertex.members))
     found = found - vertex.inverse @ xp.concatenate(missed)
     status = first_failure(
         (_hopeless(origin), origin.status), (~proof.certified, Status.OUT_OF_STEPS)
     )
-    intercepts, steps = start.uncentred(found[:levels], found[levels:]), proof.walk.steps
-    return (
-        Fit(intercepts, found[levels:], status, origin.steps + steps),
-        vertex.members,
-        proof.unique,
-    )
+    return Fit(found[:levels], found[levels:], status, origin.steps + proof.walk.steps)
 
 
 def _hopeless(origin: Fit) -> Array:
-    return (origin.status == Status.NOT_FINITE) | (origin.status == Status.SINGULAR)
+    return (origin.status == int(Status.NOT_FINITE)) | (origin.status == int(Status.SINGULAR))
 
 
-def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, _Proof]:
+def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> _Answer:
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
     if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
-        origin, metric = _smoothed_origin(data, start, intercept)
+        bandwidth = bandwidth_rule(start.scale, data) * (_COMPOSITE_SHARE if levels > 1 else 1)
+        first, metric = newton.minimise(data, bandwidth, start, newton.ROUGH, "logistic", intercept)
     else:
-        origin, metric = _plain_origin(data, start, intercept)
-        if not near:
-            sizes = abs(data.y - data.X @ origin.slopes - origin.intercepts[0])
-            origin = xp.redo_unless(
-                ~(sizes.max() > _FARTHEST_RESIDUAL * start.scale),
-                origin,
-                lambda _, given: _smoothed_origin(given[0], given[1], intercept)[0],
-                (data, start),
-            )
+        first, metric = _plain_origin(data, start, intercept)
     pairs, tilt = _pairs(data, metric, _TILT)
-    y, untied, resolution = _residuals(data, origin, start.scale)
 
-    vertex = _first_vertex(pairs, untied, intercept)
-    residuals = marked(simplex.off_zero(untied - vertex.coefficients[:levels, None]), vertex)
-    walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
-    if size := working_rows(n, p, levels):
-        walk = descend_nearby(walk, pairs, untied, start.scale, size)
-    return origin, _certify(simplex.descend(walk, pairs), pairs, y, resolution, tilt)
+    def pivot_from(last: _Answer) -> _Answer:
+        origin = last.fit
+        y, untied, resolution = _residuals(data, origin, start.scale)
+        vertex = _first_vertex(pairs, untied, intercept)
+        residuals = marked(simplex.off_zero(untied - vertex.coefficients[:levels, None]), vertex)
+        walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
+        if size := working_rows(n, p, levels):
+            walk = descend_nearby(walk, pairs, untied, start.scale, size)
+        proof = _certify(simplex.descend(walk, pairs), pairs, y, resolution, tilt)
+        # Residuals from a start this far off lack the digits that tell the rows apart.
+        far = (abs(proof.move) * pairs.units).max() > _FARTHEST_START * start.scale
+        rounds_left = (last.rounds_left - 1) * far.astype(xp.int32)
+        members = proof.walk.vertex.members
+        return _Answer(_finished(data, origin, proof), members, proof.unique, rounds_left)
+
+    nobody = xp.zeros((2, levels + p), xp.int32)
+    unsolved = _Answer(first, nobody, xp.bool_(False), xp.int32(_MOST_STARTS))
+    return xp.while_loop(lambda answer: answer.rounds_left > 0, pivot_from, unsolved)
 
 
 def _through_the_interior(data: Data, start: Start, intercept: bool) -> tuple[Fit, _Proof]:
@@ -126,12 +141,6 @@ def _through_the_interior(data: Data, start: Start, intercept: bool) -> tuple[Fi
         return _certify(simplex.descend(proof.walk, given[0]), *given)
 
     return origin, xp.redo_unless(proof.certified, proof, pivot, (pairs, y, resolution, tilt))
-
-
-def _smoothed_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
-    share = _COMPOSITE_SHARE if data.taus.shape[0] > 1 else 1
-    bandwidth = bandwidth_rule(start.scale, data) * share
-    return newton.minimise(data, bandwidth, start, newton.ROUGH, "logistic", intercept)
 
 
 def _plain_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
