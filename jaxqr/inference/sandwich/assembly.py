@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size
 from jaxqr.estimation.estimator import level_cells
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.sandwich.clusters import Clusters, dependence
@@ -17,6 +18,8 @@ from jaxqr.inference.sandwich.survey import contrasts_of
 # A coefficient has no standard error once the clusters hide this share of its variance.
 _MOST_HIDDEN = 0.4
 _LEAST_DF = 1
+# From simulations at n = 100: a variance grows by this over n, once this share of it is removed.
+_SECOND_ORDER_ROWS, _FULLY_AIDED = 20, 0.5
 # Of the sum of the effects' fourth powers, about this share is not what equal effects would give.
 _SEEN_SHARE = 0.6
 
@@ -55,7 +58,24 @@ def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> San
         aid = project(problem.information, fit.calibration, design.pool, clusters)
         aid = aid._replace(unremovable=vertex_share(problem, design.pool))
     effects = Effects(design, levels, composite)
-    return _finish(levels, sum_squares(effects, aid, clusters, contrasts_of(problem)))
+    variance = sum_squares(effects, aid, clusters, contrasts_of(problem))
+    if aid is not None and problem.composite:
+        variance = _with_second_order(variance, effective_size(design.pool))
+    return _finish(levels, variance)
+
+
+def _with_second_order(variance: Variance, rows: Array) -> Variance:
+    """In a small sample the calibration's own noise adds to what the moments leave.
+
+    At one level the noise of the densities hides this. It fades where the moments remove little.
+    """
+    xp, own, unaided = namespace(rows), variance.own, variance.unaided
+    removed = xp.clip((1 - own.diagonal() / unaided) / _FULLY_AIDED, 0, 1)
+    factors = 1 + removed * _SECOND_ORDER_ROWS / rows
+    widening = xp.sqrt(xp.outer(factors, factors))
+    return variance._replace(
+        own=own * widening, outside=variance.outside * widening, unaided=unaided * factors
+    )
 
 
 def _level(
