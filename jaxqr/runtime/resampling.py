@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxqr.core.numerics.threads import on_all_cores
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.bands import Bands, find_bands
@@ -27,9 +28,12 @@ _COMPILE_SECONDS = {"exact": 10.0, "auto": 5.0, "given": 5.0}
 _SECONDS_PER_PART = 0.05
 # Past this, a batch of compiled draws would be too long for Ctrl-C, and hardly faster.
 _SLOW_DRAW_SECONDS = 0.25
-# Draws share their passes over X, which is worth outgrowing the nearest caches for.
-_CACHE_BYTES, _MOST_ON_A_CORE = 2**25, 100
+# Draws share their passes over X, which is worth outgrowing the nearest caches for. Scratch of
+# 32 MiB or more would be mapped afresh for every batch.
+_CACHE_BYTES, _MOST_ON_A_CORE = 3 * 2**23, 100
 _QUIET_SECONDS = 5
+# Long passes free Python's lock for other draws. The pivots of an exact draw are too short to.
+_THREADED_ROWS, _THREADED_DRAWS = 2**15, 4
 
 Shared = tuple[Problem, Estimate, Any, Shortcut | None]  # with the seed
 
@@ -97,6 +101,13 @@ def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:
     problem, shortcut = shared[0], shared[3]
     shape = programs.shape_of(problem, draw, shortcut and _bytes_per_draw(problem, shortcut))
     done, each, cost = 0, 0.0, _COMPILE_SECONDS[problem.smoothing]
+    threaded = problem.smoothing != "exact" and len(problem.y) >= _THREADED_ROWS
+    at_once = _THREADED_DRAWS if threaded else 1
+
+    def one_draw(index: int) -> Draws:
+        with np.errstate(all="ignore"):  # each thread has its own setting
+            return draw(shared, np.int64(index))
+
     while done < draws:
         if programs.compiling_pays(shape, each * (draws - done), cost, each < _SLOW_DRAW_SECONDS):
             yield from _compiled_parts(draw, shared, done, draws)
@@ -105,8 +116,8 @@ def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:
         started = time.perf_counter()
         with programs.on_numpy(problem, shape):
             while done < draws and (not part or time.perf_counter() - started < _SECONDS_PER_PART):
-                part.append(draw(shared, np.int64(done)))
-                done += 1
+                part += on_all_cores(one_draw, range(done, min(done + at_once, draws)))
+                done = min(done + at_once, draws)
         each = (time.perf_counter() - started) / len(part)
         yield Draws(*map(np.array, zip(*part, strict=True)))
 

@@ -14,8 +14,8 @@ def judge(task: Task, X: np.ndarray, y: np.ndarray, answer: np.ndarray, ours: bo
         return Accuracy(np.inf, 0, "not finite")
     if task.draws:
         ratios = answer[-task.p :] / slope_errors(X, taus)
-        # Noise alone moves each ratio by about 1 / √(2 · draws).
-        limit = 3 / np.sqrt(2 * task.draws)
+        # The draws' noise moves each ratio by about 1 / √(2 · draws), and the sample's by n^(−1/4).
+        limit = max(3 / np.sqrt(2 * task.draws), 1.5 * task.n**-0.25)
         return Accuracy(np.sqrt(np.mean((ratios - 1) ** 2)), limit, "off theory's standard errors")
     if task.bandwidth:
         distance = smoothed_distance(X, y, taus, float(task.bandwidth), answer)

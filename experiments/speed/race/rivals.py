@@ -42,7 +42,7 @@ def methods_for(task: Task) -> list[str]:
     if task.bandwidth:
         return ["conquer", "conquer_tight"]
     if task.draws:
-        return ["pwxy", "xy"] if task.n < 10**4 else ["pwxy"]
+        return ["xy", "pwxy"] if task.n < 10**4 else ["pwxy"]
     python = list(python_rivals.METHODS)
     if len(task.taus) > 1:
         return ["pfnb", "ppro", "qfnb", *python]

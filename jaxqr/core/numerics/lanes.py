@@ -153,6 +153,8 @@ def redo_unless(ok: Array, result: T, redo: Callable[[T, Any], T], data: Any) ->
             new = mended(jax.tree.map(lambda leaf: leaf[lane], state), lanes.take(lane))
             return jax.tree.map(lambda leaf, own: leaf.at[lane].set(own), state, new)
 
-        return while_loop(lambda state: ~state[0].all(), mend_first, state)
+        # Without the branch, XLA would hoist the shared work out of a loop that seldom runs.
+        mend_all = partial(while_loop, lambda state: ~state[0].all(), mend_first)
+        return lax.cond(state[0].all(), lambda state: state, mend_all, state)
 
     return _in_lanes(alone, together, (ok, result), data)[1]
