@@ -91,7 +91,7 @@ def calibrate_draw(
 
     Every outside estimate is drawn afresh, so that its noise reaches the intervals. A draw that
     cannot reach the moments fails and is left out: the draws that barely reach them lean on few
-    rows and are spread widely enough to keep the coverage (docs/coverage.md). Without a
+    rows and are spread widely enough to keep the coverage. Without a
     `seed`, the outside estimates are held fixed.
     """
     theta = information.theta

@@ -89,7 +89,7 @@ def draw(rows: list[Row], path: Path) -> None:
     figure = Figure(figsize=(13, 1.4 + 0.32 * len(shown)), layout="constrained")
     axes = figure.subplots()
     marks = {
-        "jaxqr, warm": {"marker": "o", "color": "#0072b2", "zorder": 3},
+        "jaxqr, warm or whole": {"marker": "o", "color": "#0072b2", "zorder": 3},
         "jaxqr, first call": {"marker": "o", "color": "#0072b2", "markerfacecolor": "none"},
         "best rival": {"marker": "s", "color": "#d55e00"},
     }
@@ -103,7 +103,8 @@ def draw(rows: list[Row], path: Path) -> None:
         if row.ratio:
             axes.hlines(place, ours.seconds, rival.seconds, color="0.7", zorder=1)
             name = rival.side.partition(",")[0]
-            text = f"{row.first_ratio:.3g}× first, {row.ratio:.3g}× warm: {name}"
+            warm = f" first, {row.ratio:.3g}× warm" * (row.first_ratio != row.ratio)
+            text = f"{row.first_ratio:.3g}×{warm}: {name}"
             axes.text(1.01, place, text, va="center", transform=axes.get_yaxis_transform())
     axes.set(xscale="log", xlabel="seconds", ylim=(len(shown) - 0.5, -0.6))
     axes.set_yticks(range(len(shown)), [row.title for row in shown])
