@@ -16,8 +16,8 @@ _HOMES = {
     "load": "jaxqr.models.storage.reading",
     "quantile": "jaxqr.models.sample_quantile",
     "ExternalRegression": "jaxqr.models.auxiliary.regression",
-    "KnownMeans": "jaxqr.models.auxiliary.known",
-    "KnownQuantiles": "jaxqr.models.auxiliary.known",
+    "KnownMeans": "jaxqr.models.auxiliary.means",
+    "KnownQuantiles": "jaxqr.models.auxiliary.quantiles",
     "ReplicateWeights": "jaxqr.models.inputs.replicates",
     "Moments": "jaxqr.models.auxiliary.custom",
 }

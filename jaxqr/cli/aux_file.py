@@ -10,16 +10,18 @@ from jaxqr.cli.columns import joined, wanted_by
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
-from jaxqr.models.auxiliary.known import KnownMeans, KnownQuantiles
+from jaxqr.models.auxiliary.means import KnownMeans
+from jaxqr.models.auxiliary.quantiles import KnownQuantiles
 from jaxqr.models.auxiliary.regression import ExternalRegression
 from jaxqr.models.auxiliary.tables import as_tuple, cells
 
 # A number, or numbers by the levels of one column after another.
 Figures = float | dict[str, float | dict[str, Any]]
+Rows = Annotated[float, Field(gt=0, allow_inf_nan=True)]
 
 
 class _Outside(tomlfile.Table):
-    nobs: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = None
+    nobs: Rows | dict[str, Any] | None = None
     includes_sample: bool = False
     survey: str | None = None
 
@@ -32,13 +34,15 @@ class _Regression(_Outside):
     cov: list[list[float]] | None = None
     family: str = "linear"
     tau: float | None = None
+    exposure: str | None = None
     exponentiated: bool = False
 
     def source(self) -> Any:
         return ExternalRegression(**self.model_dump())
 
     def wanted(self) -> Wanted:
-        return wanted_by(self.formula, {}, [], vetted_columns(self.formula))
+        others = {} if self.exposure is None else {self.exposure: False}
+        return wanted_by(self.formula, others, [], vetted_columns(self.formula))
 
 
 class _Means(_Outside):
@@ -64,19 +68,21 @@ class _Quantiles(_Outside):
     # Two lists, since TOML would read the key 0.5 as a table 0 with a key 5.
     levels: list[float]
     values: list[float] | dict[str, Any]  # with `by`, a list for each subgroup
+    se: list[float] | dict[str, Any] | None = None
     by: str | list[str] | None = None
 
     def source(self) -> Any:
-        known = self.model_dump(exclude={"levels", "values"})
-        return KnownQuantiles(quantiles=self._paired(self.values), **known)
+        known = self.model_dump(exclude={"levels", "values", "se"})
+        se = None if self.se is None else self._paired(self.se, "se")
+        return KnownQuantiles(quantiles=self._paired(self.values, "values"), se=se, **known)
 
-    def _paired(self, values: Any) -> dict:
+    def _paired(self, values: Any, key: str) -> dict:
         if isinstance(values, dict):
-            return {level: self._paired(part) for level, part in values.items()}
+            return {level: self._paired(part, key) for level, part in values.items()}
         if not (
             isinstance(values, list) and len(self.levels) == len(set(self.levels)) == len(values)
         ):
-            raise JaxqrError("'levels' must be distinct, with one entry of 'values' for each")
+            raise JaxqrError(f"'levels' must be distinct, with one entry of {key!r} for each")
         return dict(zip(self.levels, values, strict=True))
 
     def wanted(self) -> Wanted:

@@ -39,7 +39,9 @@ def fit(
         list[str] | None,
         _option("Labels of groups of dependent rows; twice for two-way.", "COLUMN"),
     ] = None,
-    strata: Annotated[str | None, _option("Labels of the survey's strata.", "COLUMN")] = None,
+    strata: Annotated[
+        list[str] | None, _option("Labels of the survey's strata; several combine.", "COLUMN")
+    ] = None,
     replicate_weights: Annotated[
         str | None, _option('Columns of replicate weights, such as "repwt*".', "PATTERN")
     ] = None,
@@ -113,7 +115,7 @@ def fit(
     )  # fmt: skip
 
     published = replicates.described(replicate_weights, replicate_type)
-    groups = dict.fromkeys(filter(None, [*(cluster or []), strata]), True)
+    groups = dict.fromkeys([*(cluster or []), *(strata or [])], True)
     others = columns.joined(groups, {weights: False} if weights else {})
     reserved = list(others)
     if aux is not None:

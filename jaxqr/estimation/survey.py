@@ -29,6 +29,11 @@ class Survey(NamedTuple):
         deleted = (self.replicates == 0).sum() / len(self.scales)
         return bool(self.scales.mean() > _JACKKNIFE_SCALE and deleted < _FEW_DELETED_ROWS)
 
+    @property
+    def has_negative_weights(self) -> bool:
+        """Some agencies publish those. The loss then has no minimum to refit."""
+        return self.replicates is not None and bool(self.replicates.min() < 0)
+
 
 class Units(NamedTuple):
     """By sampled unit: a cluster, or else a row. Spare slots are not `live`."""

@@ -69,7 +69,8 @@ def rq(
         cluster: Labels of groups of dependent rows, as a column's name or an array; or a list of
             two, for groups that cross.
         seed: The seed of `se="boot"`.
-        strata: Labels of the strata within which the rows or clusters were drawn.
+        strata: Labels of the strata within which the rows or clusters were drawn; or a list of
+            columns, whose combinations are the strata.
         replicate_weights: A survey's `ReplicateWeights`, in place of its strata and clusters.
         draws: The number of draws of `se="boot"`.
         kernel: The smoothing kernel: "logistic", "gaussian", "epanechnikov" or "uniform".

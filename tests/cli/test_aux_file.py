@@ -165,6 +165,34 @@ def test_published_figures_and_a_survey_design_give_the_librarys_fit(fit, engel)
     np.testing.assert_allclose(found.std_error, expected.bse, rtol=1e-6)
 
 
+def test_rates_errors_of_quantiles_and_combined_strata_give_the_librarys_fit(fit, engel):
+    engel = engel.assign(rich=engel.income > 900, town=engel.index % 2, street=engel.index % 3)
+    text = """
+        [[regression]]
+        formula = "foodexp ~ rich"
+        family = "poisson"
+        exposure = "income"
+        coef = { richTRUE = -0.1 }
+        nobs = 500
+        [[quantiles]]
+        column = "foodexp"
+        by = "rich"
+        levels = [0.5]
+        values = { true = [750], false = [440] }
+        se = { true = [12] }
+        nobs = { true = 300, false = 90 }
+    """
+    rates = {"family": "poisson", "exposure": "income", "nobs": 500}
+    precision = {"se": {True: {0.5: 12}}, "nobs": {True: 300, False: 90}}
+    known = [
+        jaxqr.ExternalRegression("foodexp ~ rich", {"rich": -0.1}, **rates),
+        jaxqr.KnownQuantiles("foodexp", {0.5: {True: 750, False: 440}}, by="rich", **precision),
+    ]
+    expected = jaxqr.rq("foodexp ~ income", engel, aux=known, strata=["town", "street"])
+    found = fit(engel, "--strata", "town", "--strata", "street", aux=text).table
+    np.testing.assert_allclose(found.std_error, expected.bse, rtol=1e-6)
+
+
 def test_replicate_weights_are_found_by_their_pattern(fit, engel):
     factors = 1 + np.random.default_rng(0).choice([-0.5, 0.5], (len(engel), 12))
     engel[[f"rep{r}" for r in range(12)]] = factors

@@ -52,6 +52,32 @@ def test_a_fitted_family_is_rs(family, y):
     assert_allclose(np.diag(found.cov), expected, rtol=rtol)
 
 
+def test_rates_fitted_on_a_survey_are_rs():
+    design = {"weights": "w", "strata": "stratum", "cluster": "psu"}
+    found = ExternalRegression.fit(
+        "visits ~ x", R["rows"], family="poisson", exposure="stratum", **design
+    )
+    assert_allclose(found.coef, R["rates"]["coef"], rtol=1e-6)
+    assert_allclose(found.cov * (found.nobs - 2) / found.nobs, R["rates"]["cov"], rtol=1e-6)
+
+
+def test_a_quantile_regression_fitted_on_a_survey_is_rqs():
+    design = {"weights": "w", "strata": "stratum", "cluster": "psu"}
+    found = ExternalRegression.fit("y ~ x", R["rows"], family="quantile", tau=0.3, **design)
+    expected = rq("y ~ x", R["rows"], 0.3, **design)
+    assert_allclose(found.coef, expected.params)
+    assert_allclose(found.cov.x.x, expected.bse.x**2)
+
+
+def test_the_weights_reproduce_a_published_rate_ratio():
+    years = np.random.default_rng(0).uniform(1, 9, 400)
+    rows = SAMPLE.assign(years=years, events=np.round(years * np.exp(SAMPLE.y / 3 - 1)))
+    model = {"family": "poisson", "exposure": "years"}
+    ratio = ExternalRegression("events ~ z", {"z": 1.4}, nobs=math.inf, exponentiated=True, **model)
+    refit = ExternalRegression.fit("events ~ z", rows, weights=aided(ratio, rows).weights, **model)
+    assert refit.coef.z == pytest.approx(math.log(1.4))
+
+
 @pytest.mark.parametrize("family", ["logit", "probit", "poisson"])
 def test_slopes_are_the_moments_derivatives(family):
     Z, moments = np.column_stack([np.ones(400), SAMPLE.z]), RegressionMoments(family)
@@ -105,6 +131,67 @@ def test_a_quantile_regression_of_the_same_model_is_averaged_with_the_sample():
     fit = pickle.loads(pickle.dumps(aided(outside)))
     assert (abs(fit.params - average) < 0.4 * ours.bse).all()
     assert (fit.bse < 0.5 * ours.bse).all()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["(Intercept)", "I(x^2)", "sexm", "factor(region)3", "I(z > 1)TRUE", "sexm:log(x + 9)"],
+        ["const", "I(x**2)", "C(sex)[T.m]", "region[3]", "I(z>1)[T.True]", "log(x+9):sex[T.m]"],
+    ],
+)
+def test_terms_may_be_named_as_other_programs_print_them(names):
+    formula = "y ~ I(x^2) + sex + C(region) + I(z > 1) + np.log(x + 9) + np.log(x + 9):sex"
+    coef = ExternalRegression.fit(formula, OUTSIDE).coef.iloc[[0, 1, 2, 4, 5, 7]]
+    assert_same(*(paper(dict(c), formula, nobs=8000) for c in (coef, coef.set_axis(names))))
+
+
+def test_the_level_that_a_table_omits_is_its_reference():
+    formula = "y ~ x * C(region, Treatment(3))"
+    coef = ExternalRegression.fit(formula, OUTSIDE).coef
+    names = ["(Intercept)", "x", "region1", "region2", "x:region1", "x:region2"]
+    printed = dict(coef.set_axis(names))
+    inferred = paper(printed, "y ~ x * C(region)", nobs=8000)
+    assert_same(inferred, paper(dict(coef), formula, nobs=8000))
+    assert_same(inferred, paper(printed, formula, nobs=8000))
+    assert "relative to" not in str(aided(inferred).summary())
+
+
+def test_the_summary_names_a_reference_level_that_the_table_leaves_open():
+    summary = aided(paper({"region3": 0}, "y ~ x + C(region) + sex", se=[0.1])).summary()
+    assert "relative to region = 1." in " ".join(str(summary).split())
+
+
+def test_a_tables_axes_are_matched_by_name():
+    # Both columns have the same levels, so the other order would pass for a table too.
+    def coded(rows):
+        return rows.assign(a=rows.x > 3, b=rows.z > 2)
+
+    def weights(source):
+        return aided(source, coded(SAMPLE)).weights
+
+    groups = coded(OUTSIDE).groupby(["a", "b"]).y
+    for make in (
+        lambda order: KnownMeans({"y": groups.mean().unstack()}, by=order, nobs=groups.size()),
+        lambda order: KnownMeans({tuple(order): groups.size()}, population=8000),
+        lambda order: KnownQuantiles("y", groups.quantile([0.5]), by=order),
+        lambda order: KnownQuantiles("y", {0.5: groups.median()}, by=order),
+    ):
+        assert_allclose(weights(make(["b", "a"])), weights(make(["a", "b"])), rtol=1e-6)
+
+
+def test_each_subgroups_figure_is_as_precise_as_its_own_rows():
+    rows, medians = {"f": 50, "m": 5000}, OUTSIDE.groupby("sex").y.median()
+    fit = aided(KnownQuantiles("y", {0.5: medians}, by="sex", nobs=rows))
+    errors = np.linalg.norm(fit.problem.information.independent_root, axis=1)
+    assert_allclose(errors, 0.5 / np.sqrt(list(rows.values())), rtol=0.01)
+
+
+def test_a_quantiles_error_becomes_that_of_its_probability():
+    # y is normal with variance 3, so its median from 900 rows has this error.
+    error = math.sqrt(3 * math.pi / 2 / 900)
+    fit = aided(KnownQuantiles("y", {0.5: 3}, se={0.5: error}), OUTSIDE)
+    assert_allclose(abs(fit.problem.information.independent_root), 0.5 / 30, rtol=0.1)
 
 
 def test_counts_percentages_and_totals_are_the_same_table():
@@ -186,6 +273,19 @@ REFUSED = {
     "pass percent=True": lambda: KnownMeans({"sex": {"f": 40, "m": 60}}),
     "'y' is not a column of zeros and ones": lambda: KnownMeans({"y": 3}, percent=True),
     "a level of sex and region": lambda: KnownMeans({"y": {"f": 3}}, by=["sex", "region"]),
+    "at 'm' is missing; leave out": lambda: KnownMeans({"y": {"f": 3, "m": None}}, by="sex"),
+    "no positive count where sex = m": lambda: KnownMeans(
+        {"y": {"f": 3, "m": 3}}, by="sex", nobs={"f": 90}
+    ),
+    "nobs must be one number": lambda: paper(nobs=[90, 80]),
+    "standard error of 'y' at 0.5 is -1": lambda: KnownQuantiles("y", {0.5: 3}, se={0.5: -1}),
+    "exposure 'z' must be above 0": lambda: paper(
+        formula="ill ~ x", nobs=99, family="poisson", exposure="z"
+    ),
+    "is for family='poisson'": lambda: paper(nobs=99, exposure="x"),
+    r"write C\(region, Treatment": lambda: paper({"region1": 0}, "y ~ C(region)", nobs=99),
+    "reference level's row": lambda: paper({"sexf": 0, "sexm": 0.1}, "y ~ sex", nobs=99),
+    "names 'sexm' twice": lambda: paper({"sex[T.m]": 0, "sexm": 0}, "y ~ sex", nobs=99),
     "survey 's' differ": lambda: [paper(nobs=99, survey="s"), KnownMeans({"y": 3}, survey="s")],
 }
 

@@ -113,7 +113,9 @@ def test_two_way_clusters_add_up_and_nested_ones_give_the_coarser():
 
 REFUSED = {
     "stratum 1 of 'stratum' has a single cluster": lambda: rq("y ~ x", ROWS[8:], **DESIGN),
-    "strata takes one column": lambda: rq("y ~ x", ROWS, strata=["stratum", "ill"]),
+    r"stratum \(1, 1\) of 'stratum and psu'": lambda: rq(
+        "y ~ x", ROWS[7:], strata=["stratum", "psu"]
+    ),
     "has a single row": lambda: rq("y ~ x", ROWS[15:], strata="stratum"),
     "cluster has 3 columns": lambda: rq("y ~ x", ROWS, cluster=["psu", "stratum", "ill"]),
     "would ignore the survey": lambda: rq("y ~ x", ROWS, strata="stratum", se="nid"),
@@ -121,7 +123,7 @@ REFUSED = {
     "already hold the strata": lambda: replicated(strata="stratum"),
     "vary 0.49 times as much as BRR": lambda: replicated(kind="BRR"),
     "Fay replicates need rho": lambda: ReplicateWeights(FAY, "Fay"),
-    "'replicate 1' is -": lambda: replicated(-FAY),
+    "'replicate 1' is inf": lambda: replicated(FAY * np.inf),
     "do not average to the fit's weights": lambda: replicated(
         FAY * ROWS.w.to_numpy()[:, None] ** 3
     ),
@@ -134,6 +136,23 @@ REFUSED = {
 def test_bad_designs_are_refused_by_name(message):
     with pytest.raises(JaxqrError, match=message):
         REFUSED[message]()
+
+
+def test_strata_may_be_the_combinations_of_columns():
+    rows = ROWS.assign(psu=ROWS.psu.mask(ROWS.index == 3))
+    combined = rq("y ~ x", rows.assign(both=2 * rows.stratum + rows.psu), strata="both")
+    assert_allclose(rq("y ~ x", rows, strata=["stratum", "psu"]).bse, combined.bse)
+
+
+def test_negative_replicate_weights_go_through_the_sandwich():
+    # Fay's factor −0.3 takes each half-sample's change 1.3 / 0.7 times as far as 0.3 does.
+    factors = 1 + (np.array(R["Fay"]["factors"]) - 1) * 1.3 / 0.7
+    published = ReplicateWeights(factors, "other", scale=1 / (factors.shape[1] * 1.3**2), mse=True)
+    fit = rq("y ~ x", ROWS, 0.3, "w", replicate_weights=published)
+    assert fit.se == "sandwich"
+    assert_allclose(fit.bse, replicated(se="sandwich").bse)
+    with pytest.raises(JaxqrError, match="replicate weights are negative"):
+        rq("y ~ x", ROWS, 0.3, "w", replicate_weights=published, se="replicate")
 
 
 def test_a_jackknife_of_single_rows_defaults_to_the_sandwich():

@@ -20,8 +20,8 @@ replicated <- function(design, type, mse = FALSE, ...) {
   list(factors = unname(as.matrix(weights(made, "replication"))), rscales = made$rscales,
        scale = made$scale, df = degf(made), cov = unname(vcov(withReplicates(made, fit))[, ]))
 }
-glm_fit <- function(formula, family) {
-  fit <- svyglm(formula, svydesign(~1, weights = ~1, data = rows), family = family, epsilon = 1e-14)
+glm_fit <- function(formula, family, design = svydesign(~1, weights = ~1, data = rows)) {
+  fit <- svyglm(formula, design, family = family, epsilon = 1e-14)
   list(coef = unname(coef(fit)), cov = unname(vcov(fit)))
 }
 
@@ -35,7 +35,8 @@ found <- list(
   total_cov = unname(vcov(svytotal(~x + y, stratified))[, ]),
   logit = glm_fit(ill ~ x, quasibinomial()),
   probit = glm_fit(ill ~ x, quasibinomial("probit")),
-  poisson = glm_fit(visits ~ x, quasipoisson())
+  poisson = glm_fit(visits ~ x, quasipoisson()),
+  rates = glm_fit(visits ~ x + offset(log(stratum)), quasipoisson(), stratified)
 )
 as_json <- function(value) {
   if (is.list(value)) {

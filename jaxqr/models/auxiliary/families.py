@@ -1,15 +1,20 @@
 """The estimating equations of outside regressions, and their solution on rows at hand."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxqr.core.numerics import eager
 from jaxqr.core.pilot import usual_rate
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.moments import RegressionMoments
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.survey import Survey
 from jaxqr.inference.methods import solution_sandwich
+from jaxqr.models.inputs import frames
 from jaxqr.runtime import driver
 from jaxqr.runtime.triangular import least_squares
 
@@ -28,6 +33,12 @@ class Regression(NamedTuple):
     y: np.ndarray
     intercept: bool
     shares: np.ndarray
+    # Of a Poisson model. Its equations are then those of the rates `y`, weighted by this.
+    exposure: np.ndarray | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.shares if self.exposure is None else self.shares * self.exposure
 
     @property
     def Z(self) -> np.ndarray:
@@ -51,7 +62,26 @@ class Regression(NamedTuple):
         if rows.all() and columns.all():
             return self
         X, shares = self.X[np.ix_(rows, columns[int(self.intercept) :])], self.shares[rows]
-        return Regression(X, self.y[rows], self.intercept, shares / shares.sum())
+        exposure = None if self.exposure is None else self.exposure[rows]
+        return Regression(X, self.y[rows], self.intercept, shares / shares.sum(), exposure)
+
+    def per_unit(self, name: str | None, columns: Mapping[str, pd.Series]) -> "Regression":
+        """With the counts `y` as rates per unit of the column so named, if there is one."""
+        if name is None:
+            return self
+        exposure = frames.numbers(column := columns[name])
+        if (bad := ~(np.isfinite(exposure) & (exposure > 0))).any():
+            raise JaxqrError(
+                f"the exposure {name!r} must be above 0, but is {exposure[bad.argmax()]:g} "
+                f"in row {column.index[bad.argmax()]}; give it unlogged, or drop the row"
+            )
+        return self._replace(y=self.y / exposure, exposure=exposure)
+
+    @property
+    def moment_data(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For `RegressionMoments`."""
+        factors = 1 if self.exposure is None else self.exposure[:, None]
+        return self.instruments * factors, self.Z, self.y
 
 
 def check_response(family: str, y: np.ndarray, name: str) -> None:
@@ -74,12 +104,13 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
 
     def move(target: np.ndarray, curvature: np.ndarray | float) -> np.ndarray:
         change = np.zeros(len(theta))
-        change[free] = least_squares(varying, target, rows.shares * curvature, constant)
+        change[free] = least_squares(varying, target, rows.weights * curvature, constant)
         return change
 
     if family == "linear":
         return theta + move(rows.y - Z @ theta, 1)
-    level = np.log(rows.shares @ rows.y + _LEAST_CURVATURE) if family == "poisson" else 0
+    mean = np.average(rows.y, weights=rows.weights)
+    level = np.log(mean + _LEAST_CURVATURE) if family == "poisson" else 0
     theta = theta + move(level - Z @ theta, 1)
     with np.errstate(all="ignore"):
         for _ in range(_MOST_STEPS):
@@ -94,10 +125,10 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
             if np.abs(step).max() < _CONVERGED * (1 + (np.abs(Z) @ np.abs(theta)).max()):
                 return theta + change
             # The likelihood is concave, so a step is too long if it ends far down the other side.
-            rise, length = rows.shares @ (score * step), 1.0
+            rise, length = rows.weights @ (score * step), 1.0
             for _ in range(_MOST_HALVINGS):
                 after = moments.scores(rows.y, index + length * step)[0]
-                if rows.shares @ (after * step) > -rise / 2:
+                if rows.weights @ (after * step) > -rise / 2:
                     break
                 length /= 2
             theta = theta + length * change
@@ -107,7 +138,7 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
 def classical_errors(rows: Regression, family: str, theta: np.ndarray) -> np.ndarray:
     """From one row, as most programs print them: they take the model's variance to be right."""
     scores, curvature = RegressionMoments(family).scores(rows.y, rows.Z @ theta)
-    inverse = eager.invert_psd(eager.gram(rows.instruments, rows.shares * curvature))[0]
+    inverse = eager.invert_psd(eager.gram(rows.instruments, rows.weights * curvature))[0]
     dispersion = rows.shares @ scores**2 if family == "linear" else 1
     return np.sqrt(dispersion * np.abs((rows.centring @ inverse @ rows.centring.T).diagonal()))
 
@@ -119,9 +150,12 @@ class QuantileFit(NamedTuple):
     scale: float
 
 
-def fit_quantile(rows: Regression, tau: float) -> QuantileFit:
+def fit_quantile(
+    rows: Regression, tau: float, clusters: np.ndarray | None = None, survey: Survey | None = None
+) -> QuantileFit:
     centred = rows.instruments[:, int(rows.intercept) :]
     problem = Problem(centred, rows.y, np.array([tau]), rows.shares, intercept=rows.intercept)
+    problem = replace(problem, clusters=clusters, survey=survey)
     solution, back = driver.solve(problem), rows.centring
     found = solution.estimate
     covariance = np.asarray(np.nan if found.status else solution_sandwich(solution).covariance)

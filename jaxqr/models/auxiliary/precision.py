@@ -90,12 +90,14 @@ def _raised(errors: np.ndarray, part: Conditions, shares: np.ndarray, nobs: floa
     sizes = np.linalg.norm(influences, axis=0)
     if not (shown := (errors > 0) & (sizes > 0)).any():
         return errors
-    rows = nobs if math.isfinite(nobs) else 1 / np.mean((errors[shown] / sizes[shown]) ** 2)
+    rows = nobs * part.oversampling
+    if math.isinf(nobs):
+        rows = 1 / np.mean((errors[shown] / sizes[shown]) ** 2)
     kurtosis = (1 / shares) @ (influences * _ratio(np.ones(len(sizes)), sizes)) ** 4
     allowed = 1 + np.sqrt(np.maximum(kurtosis - 1, 0) / (4 * rows))
     if part.classical is not None:
         allowed = np.maximum(allowed, _ratio(sizes, part.classical))
-    return np.clip(sizes / math.sqrt(rows), errors, errors * allowed)
+    return np.clip(sizes / np.sqrt(rows), errors, errors * allowed)
 
 
 def _unrounded(

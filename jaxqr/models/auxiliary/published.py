@@ -11,7 +11,6 @@ from jaxqr.errors import JaxqrError
 from jaxqr.models.auxiliary.source import finite_numbers, refuse_negative
 
 _INTERVAL_WIDTH = 2 * NormalDist().inv_cdf(0.975)  # in standard errors
-_INTERCEPTS = ("(Intercept)", "const", "_cons", "Constant", "intercept")
 
 
 def by_term(values: Any, what: str, terms: pd.Index | None = None, width: int = 1) -> pd.DataFrame:
@@ -74,13 +73,3 @@ def last_digits(*columns: pd.Series) -> pd.Series:
         return 10.0 ** min(int(Decimal(f"{value:.12g}").as_tuple().exponent), 0)
 
     return pd.concat([column.map(unit) for column in columns], axis=1).min(axis=1)
-
-
-def places(names: list[str], terms: list[str], formula: str) -> list[int]:
-    """Of the published terms among the formula's."""
-    names = ["Intercept" if name in _INTERCEPTS and name not in terms else name for name in names]
-    for name in names:
-        if name not in terms or names.count(name) > 1:
-            fault = "twice" if name in terms else f"but on this sample {formula!r} has no such term"
-            raise JaxqrError(f"coef names {name!r} {fault}; choose among {', '.join(terms)}")
-    return [terms.index(name) for name in names]

@@ -13,14 +13,13 @@ from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.moments import RegressionMoments
 from jaxqr.models import arguments
-from jaxqr.models.auxiliary import families, overlap, published, rare
+from jaxqr.models.auxiliary import equations, families, overlap, published, rare, spelling
 from jaxqr.models.auxiliary.families import Regression
-from jaxqr.models.auxiliary.source import Conditions, Source, covariance_root
-from jaxqr.models.inputs import frames
+from jaxqr.models.auxiliary.source import Conditions, Source
 from jaxqr.models.inputs.formula.design import FormulaDesign
 from jaxqr.models.inputs.formula.plan import FormulaPlan, build
+from jaxqr.models.inputs.sampling import Sampling
 from jaxqr.runtime.blas import one_blas_thread
-from jaxqr.runtime.triangular import first_dependence
 
 _NO_CORRELATION = 1e-12
 
@@ -37,12 +36,14 @@ class ExternalRegression(Source):
     is a dict or Series of any of them, or a list of all with the intercept first. Its precision is
     `se` or 95% intervals `ci`, shaped like it; or `cov`, a DataFrame by term or an array in its
     order; or the number of rows `nobs`, with `math.inf` for exact figures. `family` is "linear",
-    "logit", "probit", "poisson", or "quantile" at `tau`. `exponentiated` says that `coef` and `ci`
-    are odds or rate ratios. `includes_sample` and `survey` are as for `KnownMeans`.
+    "logit", "probit", "poisson", or "quantile" at `tau`. A Poisson model may be of rates per unit
+    of the column `exposure`. `exponentiated` says that `coef` and `ci` are odds or rate ratios.
+    `includes_sample` and `survey` are as for `KnownMeans`.
     """
 
     family = "linear"
     tau = 0.5
+    exposure: str | None = None
     se: pd.Series | None = None
     _digits: pd.Series | None = None  # the unit to which each coefficient was rounded
     _rows: np.ndarray | None = None  # fingerprints, where `includes_sample` was left open
@@ -58,6 +59,7 @@ class ExternalRegression(Source):
         ci: Any = None,
         family: str = "linear",
         tau: float | None = None,
+        exposure: str | None = None,
         exponentiated: bool = False,
         includes_sample: bool = False,
         survey: str | None = None,
@@ -71,7 +73,8 @@ class ExternalRegression(Source):
         if stated > 1:
             raise JaxqrError("give one of se, ci and cov, and not several")
         super().__init__(cov, nobs, includes_sample, survey)
-        self.formula, (self.family, self.tau) = formula, _checked_family(family, tau)
+        self.formula, self.exposure = formula, exposure
+        self.family, self.tau = _checked_family(family, tau, exposure)
         self._named = hasattr(coef, "items")
         self.coef = published.by_term(coef, "coef")[0].rename(None)
         self.se = published.standard_errors(self.coef, se, ci, exponentiated)
@@ -97,44 +100,36 @@ class ExternalRegression(Source):
         *,
         family: str = "linear",
         tau: float | None = None,
+        exposure: str | None = None,
+        weights: Any = None,
+        cluster: Any = None,
+        strata: Any = None,
         includes_sample: bool | None = None,
         survey: str | None = None,
     ) -> "ExternalRegression":
         """The regression on the complete rows of `data`, with its sandwich covariance.
 
-        Unless `includes_sample` says so, each fit looks for its own rows among those of `data`.
+        `weights`, `cluster` and `strata` say how those were drawn, as for `rq`. Unless
+        `includes_sample` says so, each fit looks for its own rows among them.
         """
-        family, level = _checked_family(family, tau)
-        X, y, design = build(formula, data)
-        terms = _terms(design)
-        if len(y) <= len(terms):
-            raise JaxqrError(
-                f"the outside regression has {len(y)} complete rows for {len(terms)} "
-                f"coefficients; give it more rows or fewer terms"
-            )
-        rows = Regression(X, y, design.intercept, np.full(len(y), 1 / len(y)))
-        _refuse_dependent(rows, terms, "in the outside regression", f"drop it from {formula!r}")
-        families.check_response(family, y, design.response)
-        if family == "quantile":
-            found = families.fit_quantile(rows, level)
-            theta, root = found.theta, rows.centring @ covariance_root(found.centred_covariance)
-        else:
-            solved = _equations(rows, design, terms, family, np.full(len(terms), np.nan))
-            theta, root = solved.theta, solved.root_from_rows(rows.shares, len(y) - len(terms))
+        family, level = _checked_family(family, tau, exposure)
+        sampling = Sampling(weights, cluster, strata)
+        found = equations.fit_outside(formula, data, family, level, exposure, sampling)
+        terms = found.coefficients.index
         fitted = cls(
             formula,
-            pd.Series(theta, index=terms),
-            pd.DataFrame(root @ root.T, index=terms, columns=terms),
-            len(y),
+            found.coefficients,
+            pd.DataFrame(found.root @ found.root.T, index=terms, columns=terms),
+            len(found.fingerprints),
             family=family,
             tau=tau,
+            exposure=exposure,
             includes_sample=bool(includes_sample),
             survey=survey,
         )
         # The design carries the outside data's levels, knots and centres over to the sample.
-        fitted._design, fitted._root = design, root
-        fitted._columns = FormulaPlan(formula, frames.column_names(data)).columns
-        fitted._rows = overlap.fingerprints(y, X) if includes_sample is None else None
+        fitted._design, fitted._root, fitted._columns = found.design, found.root, found.columns
+        fitted._rows = found.fingerprints if includes_sample is None else None
         return fitted
 
     def applied_to(self, frame: pd.DataFrame) -> "ExternalRegression":
@@ -154,22 +149,33 @@ class ExternalRegression(Source):
         return f"ExternalRegression({shown})"
 
     def columns(self, available: Sequence[str]) -> list[str]:
-        return self._columns or FormulaPlan(self.formula, available).columns
+        columns = self._columns or FormulaPlan(self.formula, available).columns
+        return [*columns, *filter(None, [self.exposure])]
 
-    def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
+    def _matrices(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, FormulaDesign]:
         if (design := self._design) is not None:
             X, y = design.new_rows(frame)[0], design.outcome(frame)
-            _refuse_undefined(X, y, design, frame.index)
-        else:
-            X, y, design = build(self.formula, frame)
-            if design.learned:
-                raise JaxqrError(
-                    f"{design.learned[0]} would take its centre, scale or knots from this sample, "
-                    f"not from the rows behind the coefficients; write the transform out with "
-                    f"its numbers, as in I(x - 40), or use ExternalRegression.fit"
-                )
-        rows, terms = Regression(X, y, design.intercept, shares), _terms(design)
+            equations.refuse_undefined(X, y, design, frame.index)
+            return X, y, design
+        X, y, design = build(self.formula, frame)
+        if design.learned:
+            raise JaxqrError(
+                f"{design.learned[0]} would take its centre, scale or knots from this sample, "
+                f"not from the rows behind the coefficients; write the transform out with "
+                f"its numbers, as in I(x - 40), or use ExternalRegression.fit"
+            )
+        recoded = spelling.with_published_references(frame, design, self._names or [])
+        return (X, y, design) if recoded is frame else build(self.formula, recoded)
+
+    @property
+    def _names(self) -> list[str] | None:
+        return list(self.coef.index) if self._named else None
+
+    def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
+        X, y, design = self._matrices(frame)
         families.check_response(self.family, y, design.response)
+        rows = Regression(X, y, design.intercept, shares).per_unit(self.exposure, frame)
+        terms = equations.terms_of(design)
         places = self._places(terms)
 
         def spread(values: Any, fill: float) -> np.ndarray:
@@ -193,6 +199,7 @@ class ExternalRegression(Source):
             unknown=np.isnan(given[kept]),
             errors=errors,
             rounding=digits if len(places) > 1 else None,
+            notes=conditions.notes + spelling.assumed_references(design, self._names),
         )
 
     def _solved(
@@ -206,20 +213,21 @@ class ExternalRegression(Source):
         """The equations, with the sample's estimates for the coefficients that are not given."""
         if np.isnan(given).any() or self.family == "quantile":
             remedy = "give every coefficient with cov= or nobs=, or merge rare levels"
-            _refuse_dependent(rows, terms, "on this sample, in the outside regression", remedy)
+            place = "on this sample, in the outside regression"
+            equations.refuse_dependent(rows, terms, place, remedy)
         if self.family == "quantile":
             noise = effective_size(rows.shares) / self.nobs
             stated = (None, 0.0) if self.includes_sample else (errors, noise)
             data, theta = families.quantile_equations(rows, self.tau, given, *stated)
-            return _conditions(RegressionMoments(), data, theta, terms)
-        found = _equations(rows, design, terms, self.family, given)
+            return equations.equations_of(RegressionMoments(), data, theta, terms)
+        found = equations.likelihood_equations(rows, design, terms, self.family, given)
         if errors is None or np.isinf(self.nobs):
             return found
         return replace(found, classical=families.classical_errors(rows, self.family, found.theta))
 
     def _places(self, terms: list[str]) -> list[int]:
-        if self._named:
-            return published.places(list(self.coef.index), terms, self.formula)
+        if self._names:
+            return spelling.places(self._names, terms, self.formula)
         if len(self.coef) != len(terms):
             raise JaxqrError(
                 f"coef has {len(self.coef)} values, but {self.formula!r} has the "
@@ -233,7 +241,7 @@ class ExternalRegression(Source):
             return self._root, None, None
         if self.cov is None:
             return None, self.se, self._digits
-        listed = list(self.coef.index) if self._named else terms
+        listed = self._names or terms
         root = self.given_root(listed, listed)
         assert root is not None
         errors, products = np.linalg.norm(root, axis=1), root @ root.T
@@ -245,68 +253,13 @@ class ExternalRegression(Source):
         return root, None, None
 
 
-def _checked_family(family: str, tau: float | None) -> tuple[str, float]:
+def _checked_family(family: str, tau: float | None, exposure: Any) -> tuple[str, float]:
     family = arguments.one_of(str(family).lower(), "family", families.FAMILIES)
     if tau is not None and family != "quantile":
         raise JaxqrError(f"tau is for family='quantile'; a {family} regression has none")
+    if exposure is not None and not (family == "poisson" and isinstance(exposure, str)):
+        raise JaxqrError("exposure is the name of a column, and is for family='poisson'")
     levels = arguments.quantile_levels(0.5 if tau is None else tau, "tau")
     if len(levels) > 1:
         raise JaxqrError("give one ExternalRegression for each tau, all with the same survey=")
     return family, float(levels[0])
-
-
-def _equations(
-    rows: Regression, design: FormulaDesign, terms: list[str], family: str, given: np.ndarray
-) -> Conditions:
-    """The likelihood's equations, at the coefficients `given` and at estimates of the rest."""
-    theta, moments = families.maximum_likelihood(rows, family, given), RegressionMoments(family)
-    if theta is None:
-        raise JaxqrError(
-            f"the {family} regression {design.formula!r} has no finite estimate on these "
-            f"{len(rows.y):,} rows: some terms predict {design.response} perfectly, or the given "
-            f"coefficients are in other units; merge rare levels, or correct them"
-        )
-    conditions = _conditions(moments, (rows.instruments, rows.Z, rows.y), theta, terms)
-    with np.errstate(all="ignore"):
-        if not np.isfinite(conditions.values() ** 2).all():
-            raise JaxqrError(
-                f"the coefficients of {design.formula!r} give this sample infinite means; check "
-                f"their units, and pass exponentiated=True if they are ratios"
-            )
-    return conditions
-
-
-def _conditions(
-    moments: RegressionMoments, data: tuple, theta: np.ndarray, terms: list[str]
-) -> Conditions:
-    names = [f"the outside regression's equation for {term}" for term in terms]
-    return Conditions(moments, data, theta, names, terms)
-
-
-def _refuse_dependent(rows: Regression, terms: list[str], place: str, remedy: str) -> None:
-    if found := first_dependence(rows.X, rows.intercept):
-        term = terms[found[0]]
-        raise JaxqrError(f"{place}, {term} is a combination of the terms before it; {remedy}")
-
-
-def _refuse_undefined(
-    X: np.ndarray, y: np.ndarray, design: FormulaDesign, labels: pd.Index
-) -> None:
-    for name, column in zip([design.response, *design.terms], [y, *X.T], strict=True):
-        if not (finite := np.isfinite(column)).all():
-            raise JaxqrError(
-                f"the outside regression {design.formula!r} is not finite in row "
-                f"{labels[finite.argmin()]}, at {name}; correct the value, or drop a row that "
-                f"lies beyond the knots of a spline"
-            )
-
-
-def _terms(design: FormulaDesign) -> list[str]:
-    if design.from_other_rows:
-        raise JaxqrError(
-            f"the term {design.from_other_rows[0]!r} depends on other rows, so it would mean one "
-            f"thing in the outside data and another in the sample; add it to both as a column"
-        )
-    if not (design.terms or design.intercept):
-        raise JaxqrError(f"the outside regression {design.formula!r} has no terms; add one")
-    return ["Intercept"] * design.intercept + list(design.terms)

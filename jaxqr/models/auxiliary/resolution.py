@@ -66,15 +66,17 @@ def resolve(
     )
 
     def by_moment(values: list[Any]) -> np.ndarray:
-        return np.repeat(values, [len(part.moment_names) for part in parts])
+        counts = [len(part.moment_names) for part in parts]
+        return np.concatenate(list(map(np.broadcast_to, values, counts)))
 
     kept = distinct_moments(information, parts, shares)
     if not kept.all():
         fewer = replace(stacked, kept=tuple(np.flatnonzero(kept).tolist()))
         information = replace(information, moments=fewer)
     if any(source.includes_sample for source in sources):
-        outside_rows = [source.nobs if source.includes_sample else math.inf for source in sources]
-        information = replace(information, shared_rows=by_moment(outside_rows)[kept])
+        rows = [source.nobs if source.includes_sample else math.inf for source in sources]
+        rows_by_moment = by_moment(rows) * by_moment([part.oversampling for part in parts])
+        information = replace(information, shared_rows=rows_by_moment[kept])
     if independent is not None and (clusters is not None or survey or np.ptp(shares) > 0):
         blocks = np.split(independent, np.cumsum(sizes)[:-1])
         weighed = [part for part, block in zip(parts, blocks, strict=True) if block.any()] or parts

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.survey import Survey, covariance_of_sum
 from jaxqr.models.inputs import frames
 from jaxqr.models.storage.format import Stored
 
@@ -31,6 +32,8 @@ class Conditions:
     rounding: np.ndarray | None = None  # the units to which it and its `errors` were printed
     classical: np.ndarray | None = None  # what `errors` that are not robust would be from one row
     spans: np.ndarray | None = None  # θ is off by up to half of these, beyond any other error
+    # By coordinate of θ: its subgroup's share of the outside rows, over that of the population.
+    oversampling: Any = 1
     notes: tuple[str, ...] = ()
 
     @property
@@ -46,7 +49,15 @@ class Conditions:
 
     def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
         """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
-        return self._linearised(shares)[1] / math.sqrt(nobs)
+        return self._linearised(shares)[1] / np.sqrt(nobs * self.oversampling).reshape(-1, 1)
+
+    def root_from_design(
+        self, shares: np.ndarray, clusters: np.ndarray | None, survey: Survey | None
+    ) -> np.ndarray:
+        """A root of the covariance of θ's estimate from these very rows, as they were drawn."""
+        basis, root = self._linearised(shares)
+        totals = np.sqrt(shares)[:, None] * basis
+        return root @ covariance_root(covariance_of_sum(totals, shares, clusters, survey))
 
     def pooled(self, shares: np.ndarray, nobs: float) -> "Conditions":
         """With θ moved towards the sample's own estimate, as far as the sample outweighs `nobs`.
@@ -60,7 +71,8 @@ class Conditions:
         slopes, miss = self.slopes(shares) / sizes[:, None], shares @ g / sizes
         units = _column_sizes(slopes)
         step = np.linalg.lstsq(slopes / units, -miss)[0] / units
-        moved = replace(self, theta=self.theta + step / (1 + nobs / effective_size(shares)))
+        outweighed = 1 + nobs * self.oversampling / effective_size(shares)
+        moved = replace(self, theta=self.theta + step / outweighed)
         with np.errstate(all="ignore"):
             nearer = np.linalg.norm(shares @ moved.values() / sizes) < np.linalg.norm(miss)
         return moved if nearer else self
@@ -102,9 +114,8 @@ class Source(Stored, ABC):
         self.cov, self.includes_sample, self.survey = cov, includes_sample, survey
         if not isinstance(survey, str | None):
             raise JaxqrError(f"survey is {survey!r}; give a name that its sources share")
-        self.nobs = math.inf
-        if nobs is not None and nobs != math.inf:
-            self.nobs = finite_number(nobs, "nobs")
+        exact = nobs is None or (np.isscalar(nobs) and nobs == math.inf)
+        self.nobs = math.inf if exact else finite_number(nobs, "nobs")
         if self.nobs <= 0:
             raise JaxqrError(f"nobs is {nobs}; give the number of rows behind the outside estimate")
         if includes_sample and nobs is None:

@@ -19,18 +19,31 @@ def entries(mapping: Any, what: str, example: str) -> list[tuple[Any, Any]]:
     return items
 
 
-def cells(table: Any, what: str, place: Cell = ()) -> dict[Cell, float]:
-    """From a number, nested dicts, keys that are tuples, a Series, or a frame's rows by columns."""
+def cells(
+    table: Any, what: str, columns: Sequence[Any] = (), place: Cell = ()
+) -> dict[Cell, float]:
+    """From a number, nested dicts, keys that are tuples, a Series, or a frame's rows by columns.
+
+    Where pandas names its axes after some of `columns`, the cells follow the order of those.
+    """
     if not hasattr(table, "items"):
-        return {place: finite_number(table, f"{what} at {shown(place)}" if place else what)}
+        figure = f"{what} at {shown(place)}" if place else what
+        if place and pd.isna(table) is True:
+            raise JaxqrError(f"{figure} is missing; leave out the cells that were not published")
+        return {place: finite_number(table, figure)}
     parts = dict(table.iterrows()) if isinstance(table, pd.DataFrame) else table
+    axes = table.axes if isinstance(table, pd.Series | pd.DataFrame) else []
     found: dict[Cell, float] = {}
     for key, part in entries(parts, what, '{"north": 0.4}'):
-        more = cells(part, what, (*place, *as_tuple(key)))
+        more = cells(part, what, () if axes else columns, (*place, *as_tuple(key)))
         if repeated := found.keys() & more.keys():
             raise JaxqrError(f"{what} is given twice at {shown(repeated.pop())}; keep one")
         found |= more
-    return found
+    names = [name for axis in axes for name in axis.names]
+    order = [len(place) + names.index(name) for name in columns if name in names]
+    if len(names) < 2 or len(order) != len(names):
+        return found
+    return {(*place, *(cell[j] for j in order)): value for cell, value in found.items()}
 
 
 def as_tuple(value: Any) -> tuple:

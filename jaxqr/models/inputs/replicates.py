@@ -167,9 +167,9 @@ def _numbers(value: Any, name: str, zero: bool = False, single: bool = False) ->
 
 def _checked(column: pd.Series) -> np.ndarray:
     values = frames.numbers(column)
-    if (bad := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))).size:
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
         raise JaxqrError(
-            f"replicate weights must be finite and not negative, but {column.name!r} is "
+            f"replicate weights must be finite, but {column.name!r} is "
             f"{values[bad[0]]:g} in row {column.index[bad[0]]}; correct it, or set it to 0"
         )
     if not values.any():

@@ -49,12 +49,10 @@ class Sampling:
         self, weights: Any, cluster: Any, strata: Any = None, replicate_weights: Any = None
     ) -> None:
         self.weights, self.clusters = weights, _listed(cluster)
-        self.strata, self.replicates = next(iter(_listed(strata)), None), replicate_weights
+        self.strata, self.replicates = _listed(strata), replicate_weights
         if len(self.clusters) > 2:
             raise JaxqrError(f"cluster has {len(self.clusters)} columns; give one or two")
-        if len(_listed(strata)) > 1:
-            raise JaxqrError("strata takes one column; make one that labels each combination")
-        if len(self.clusters) == 2 and strata is not None:
+        if len(self.clusters) == 2 and self.strata:
             raise JaxqrError("strata take one cluster column: the first-stage units within them")
         if replicate_weights is None:
             return
@@ -63,12 +61,12 @@ class Sampling:
                 f"replicate weights need the method that made them: pass "
                 f"jaxqr.ReplicateWeights(columns, type), with a type of {', '.join(TYPES)}"
             )
-        if self.clusters or strata is not None:
+        if self.clusters or self.strata:
             raise JaxqrError("replicate weights already hold the strata and clusters; drop those")
 
     def names(self, available: Sequence[str]) -> list[str]:
         """The data's columns that the arguments name."""
-        given = (self.weights, *self.clusters, self.strata)
+        given = (self.weights, *self.clusters, *self.strata)
         return [name for name in given if isinstance(name, str)] + self._replicates(available)
 
     def _replicates(self, available: Sequence[str]) -> list[str]:
@@ -90,7 +88,7 @@ class Sampling:
         return SamplingColumns(
             None if self.weights is None else column(self.weights, "weights"),
             [column(each, "cluster") for each in self.clusters],
-            None if self.strata is None else column(self.strata, "strata"),
+            _combined([column(each, "strata") for each in self.strata]),
             replicates,
             self.replicates,
         )
@@ -107,6 +105,15 @@ def _listed(cluster: Any) -> list[Any]:
     few = isinstance(cluster, list | tuple) and len(cluster) <= _MOST_NAMES
     columns = few and all(isinstance(each, str) or np.ndim(each) for each in cluster)
     return list(cluster) if columns else [cluster]
+
+
+def _combined(columns: list[pd.Series]) -> pd.Series | None:
+    """One label for each combination of theirs; missing where any of theirs is."""
+    if len(columns) < 2:
+        return columns[0] if columns else None
+    name = " and ".join(str(column.name) for column in columns)
+    labels = pd.Series(pd.MultiIndex.from_arrays(columns).to_flat_index(), name=name)
+    return labels.mask(np.any([column.isna() for column in columns], axis=0))
 
 
 def _cluster_codes(column: pd.Series) -> np.ndarray:

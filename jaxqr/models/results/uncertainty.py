@@ -113,11 +113,17 @@ class Uncertainty(NamedTuple):
 
 def choose_method(settings: Settings, problem: Problem) -> Settings:
     method = DEFAULT_METHOD if settings.method is None else settings.method
-    if problem.design.replicates is not None and settings.method in (None, "boot"):
-        erratic = settings.method is None and problem.design.deletes_few_rows
-        method = DEFAULT_METHOD if erratic else "replicate"
-    elif method == "replicate" and problem.design.replicates is None:
+    survey = problem.design
+    if survey.replicates is not None and settings.method in (None, "boot"):
+        unsuited = survey.deletes_few_rows or survey.has_negative_weights
+        method = DEFAULT_METHOD if unsuited and settings.method is None else "replicate"
+    if method == "replicate" and survey.replicates is None:
         raise JaxqrError("se='replicate' needs replicate_weights=; give them, or leave se out")
+    if method == "replicate" and survey.has_negative_weights:
+        raise JaxqrError(
+            "some replicate weights are negative, and a quantile cannot be fitted with those; "
+            "leave se out, for the sandwich on the same weights"
+        )
     if METHODS[arguments.one_of(method, "se", METHODS)].classical:
         obstacles = {
             "is not defined for cqr": problem.composite,

@@ -30,7 +30,7 @@ _FROM_R = {
     "pmax": "np.maximum(a, b)",
     "as.numeric": "x.astype(float)",
     "is.na": "x.isna()",
-    "offset": "the response as I(y - x)",
+    "offset": "the response as I(y - x), or give an outside Poisson regression exposure=",
     "ln": "np.log(x)",
     "TRUE": "True",
     "FALSE": "False",
