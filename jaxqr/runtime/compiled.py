@@ -33,16 +33,13 @@ def on_cpu() -> bool:
     return devices()[0].platform == "cpu"
 
 
-def compiler_options(light: bool = False, one_core: bool = False) -> dict[str, Any]:
-    """For `jax.jit`. A `light` program runs so briefly that optimising it would not pay.
-
-    One for `one_core` runs beside copies of itself, so its operations are not split among threads.
-    """
+def compiler_options(one_core: bool = False) -> dict[str, Any]:
+    """For `jax.jit`. A program for `one_core` runs beside its copies, so it starts no threads."""
     if not on_cpu():
         return {}
     options: dict[str, Any] = {
         # Higher levels take half as long again to compile, for no gain.
-        "xla_backend_optimization_level": 0 if light else 1,
+        "xla_backend_optimization_level": 1,
         "xla_cpu_prefer_vector_width": 512,
         # The older code generator, where it still exists, compiles faster and runs as fast.
         "xla_cpu_use_fusion_emitters": False,

@@ -9,6 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -24,15 +25,24 @@ from jaxqr.runtime.staging import padded, padded_fit
 
 SETTING = "JAXQR_COMPILE"
 _WAYS = ("auto", "always", "never")
-FIT_COMPILE_SECONDS, _LIGHT_COMPILE_SECONDS = 3.0, 1.5
+# Compiling takes as long for a small fit, but saves far more of its time.
+FIT_COMPILE_SECONDS, _SMALL_FIT_COMPILE_SECONDS, _SMALL_CELLS = 3.0, 1.5, 8192
 # On a CPU, NumPy is as fast as XLA once a fit has this many cells, and Ctrl-C can stop it.
 _LARGE_CELLS = 2**22
 _MANY_COLUMNS = 64  # past these, X'X is most of the work, and BLAS computes only half of it
 _SECONDS_PER_CELL = 1e-8  # on NumPy
-_LIGHT_CELLS = 8192
 _MOST_SHAPES = 1000
+_MOST_COMPILED_SHAPES = 12  # the other places in the store of programs are for studies and moments
 
-_seconds_spent: OrderedDict[Any, float] = OrderedDict()
+
+@dataclass
+class _Account:
+    seconds: float = 0  # spent on NumPy
+    opened: float = field(default_factory=time.perf_counter)
+
+
+_accounts: OrderedDict[Any, _Account] = OrderedDict()
+_last_run_compiled: OrderedDict[Any, float] = OrderedDict()
 
 
 def run(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> Any:
@@ -43,7 +53,7 @@ def run(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> An
     shape, cells = shape_of(problem, function, *static.items()), cells_of(problem)
     suits_cpu = cells < _LARGE_CELLS and problem.X.shape[1] <= _MANY_COLUMNS
     expected = cells * _SECONDS_PER_CELL
-    cost = _LIGHT_COMPILE_SECONDS if _is_light(problem) else FIT_COMPILE_SECONDS
+    cost = _SMALL_FIT_COMPILE_SECONDS if cells <= _SMALL_CELLS else FIT_COMPILE_SECONDS
     if compiling_pays(shape, expected, cost, suits_cpu):
         return run_compiled(function, problem, *arrays, **static)
     with on_numpy(problem, shape):
@@ -55,14 +65,7 @@ def run_compiled(function: Callable, problem: Problem, *arrays: Any, **static: A
 
     problem, size = padded(problem), padded_size(len(problem.y))
     arrays = tuple(padded_fit(a, size) if isinstance(a, Estimate) else a for a in arrays)
-    return compiled.call(
-        function, (problem, *arrays), tuple(static.items()), light=_is_light(problem)
-    )
-
-
-def _is_light(problem: Problem) -> bool:
-    """Whether the work is so brief that the compiler need not optimise it."""
-    return cells_of(problem) * (1 if problem.composite else len(problem.taus)) <= _LIGHT_CELLS
+    return compiled.call(function, (problem, *arrays), tuple(static.items()))
 
 
 def cells_of(problem: Problem) -> int:
@@ -73,10 +76,15 @@ def cells_of(problem: Problem) -> int:
 def shape_of(problem: Problem, *purpose: Any) -> tuple:
     """Equal for the work that one compiled program would serve."""
     (n, p), aid = problem.X.shape, problem.information
-    absent = (part is None for part in (problem.clusters, problem.survey, problem.level_weights))
-    sizes = padded_size(n), p, len(problem.taus), *absent
+    survey = problem.design
+    optional = problem.clusters, problem.level_weights, survey.strata, survey.crossed
+    replicates = 0 if survey.scales is None else len(survey.scales)
+    sizes = padded_size(n), p, len(problem.taus), replicates, *(each is None for each in optional)
     method = problem.composite, problem.intercept, problem.smoothing, problem.kernel
-    return purpose, sizes, method, aid and (aid.moments, aid.free, aid.penalised, aid.adjusted)
+    if aid is None:
+        return purpose, sizes, method
+    precision = np.shape(aid.independent_root), np.shape(aid.shared_root)
+    return purpose, sizes, method, aid.moments, aid.free, aid.adjusted, precision
 
 
 def compiling_pays(shape: tuple, expected: float, cost: float, suits_cpu: bool) -> bool:
@@ -86,18 +94,35 @@ def compiling_pays(shape: tuple, expected: float, cost: float, suits_cpu: bool) 
         raise JaxqrError(f"{SETTING} is {way!r}; set it to one of {', '.join(_WAYS)}")
     if way == "never" or not forks.may_compile():
         return False
-    dear = _seconds_spent.get(shape, 0) + expected > cost
-    return way == "always" or (dear and (suits_cpu or _has_accelerator()))
+    if way == "always":
+        return True
+    account = _accounts.get(shape) or _Account()
+    dear = account.seconds + expected > cost and (suits_cpu or _has_accelerator())
+    return (shape in _last_run_compiled or dear) and _takes_a_place(shape, account)
+
+
+def _takes_a_place(shape: tuple, account: _Account) -> bool:
+    """Only from a program that lay idle all the while, or a loop over many shapes would compile
+    in every round."""
+    if _last_run_compiled.pop(shape, None) is None:
+        _accounts.pop(shape, None)
+        if len(_last_run_compiled) >= _MOST_COMPILED_SHAPES:
+            if min(_last_run_compiled.values()) > account.opened:
+                return False
+            _last_run_compiled.popitem(last=False)
+    _last_run_compiled[shape] = time.perf_counter()
+    return True
 
 
 @contextmanager
 def on_numpy(problem: Problem, shape: tuple) -> Iterator[None]:
+    account = _accounts[shape] = _accounts.pop(shape, _Account())
+    if len(_accounts) > _MOST_SHAPES:
+        _accounts.popitem(last=False)
     started = time.perf_counter()
     with np.errstate(all="ignore"), one_blas_thread(problem.X):
         yield
-    _seconds_spent[shape] = _seconds_spent.pop(shape, 0) + time.perf_counter() - started
-    if len(_seconds_spent) > _MOST_SHAPES:
-        _seconds_spent.popitem(last=False)
+    account.seconds += time.perf_counter() - started
 
 
 def _has_accelerator() -> bool:

@@ -1,6 +1,7 @@
 """NumPy and the compiled programs give the same answers."""
 
 import runpy
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -51,20 +52,45 @@ def test_exact_draws_choose_the_same_among_many_optima(both):
     assert_allclose(first, second, atol=1e-9)
 
 
-def test_a_shape_is_compiled_once_it_has_cost_enough(monkeypatch):
+@pytest.fixture
+def fresh_accounts(monkeypatch):
     monkeypatch.setenv(programs.SETTING, "auto")
+    for name in ("_accounts", "_last_run_compiled"):
+        monkeypatch.setattr(programs, name, OrderedDict())
+
+
+def test_a_shape_is_compiled_once_it_has_cost_enough(fresh_accounts, monkeypatch):
     calls = []
-    monkeypatch.setattr(programs, "_seconds_spent", type(programs._seconds_spent)())
     monkeypatch.setattr(
         compiled, "call", lambda f, given, static, **_: calls.append(f) or f(*given, **dict(static))
     )
     rq()
     assert not calls
-    for shape in programs._seconds_spent:
-        programs._seconds_spent[shape] = programs.FIT_COMPILE_SECONDS
+    for account in programs._accounts.values():
+        account.seconds = programs.FIT_COMPILE_SECONDS
     with np.errstate(all="ignore"):
-        rq("y ~ a"), rq()
-    assert len(calls) == 1
+        rq("y ~ a"), rq(), rq()
+    assert len(calls) == 2
+
+
+def test_a_loop_over_many_shapes_keeps_its_programs_until_they_fall_idle(fresh_accounts):
+    problem = rq().problem
+
+    def compiled_among(shapes):
+        """Any time on NumPy is enough to pay for compiling."""
+        found = set()
+        for shape in shapes:
+            if programs.compiling_pays(shape, 0, 0, True):
+                found.add(shape)
+            else:
+                with programs.on_numpy(problem, shape):
+                    pass
+        return found
+
+    rounds = [compiled_among(range(40)) for _ in range(8)]
+    assert 0 < len(rounds[1]) <= compiled.MOST_PROGRAMS
+    assert all(each == rounds[1] for each in rounds[2:])
+    assert compiled_among([50, 51] * 3) == {50, 51}
 
 
 def test_a_misspelt_setting_is_named(monkeypatch):
