@@ -12,6 +12,6 @@ def jit_as_front(function):
 
 
 def jit_light(function):
-    """As the front compiles a small fit: for programs that run a few times on a few rows."""
+    """Unoptimised: for programs that run a few times on a few rows."""
     options = compiler_options() | {"xla_backend_optimization_level": 0}
     return jax.jit(full_precision()(function), compiler_options=options)

@@ -28,10 +28,12 @@ def _simulated():
     x1, noise = rng.uniform(0, 4, n), rng.normal(size=(3, n))
     x2, sex = 0.5 * x1 + noise[0], rng.integers(2, size=n)
     y = x1 + x2 + sex / 2 + (0.7 + 0.15 * x1) * (rng.gamma(6, size=n) - 6) / 6**0.5
-    return pd.DataFrame({"y": y, "x1": x1, "x2": x2, "sex": sex}).assign(
+    years = rng.uniform(0.5, 3, n)
+    return pd.DataFrame({"y": y, "x1": x1, "x2": x2, "sex": sex, "years": years}).assign(
         region=np.digitize(x1 + noise[1] / 2, [1.4, 2.6]),
         ill=y + 2 * noise[2] > 3.5,
         visits=rng.poisson(np.exp(0.3 * y - 0.5)),
+        events=rng.poisson(years * np.exp(0.3 * y - 2)),
     )
 
 
@@ -45,10 +47,12 @@ def population(folder, name):
         columns = {"y": rows.api00, "x1": rows.meals, "x2": rows.ell, "sex": rows.stype == "E"}
         columns |= {"region": np.digitize(rows.meals, [33, 67]), "ill": rows.api99 < 630}
         columns["visits"] = rows["grad.sch"]
+        columns |= {"years": rows["api.stu"], "events": rows["api.stu"] * rows["not.hsg"] // 100}
     else:
         columns = {"y": np.log(rows.kappa), "x1": rows.age, "x2": np.log(rows.creatinine)}
         columns |= {"sex": rows.sex, "region": np.digitize(rows.age, [58, 70]), "ill": rows.death}
         columns["visits"] = rows["flc.grp"]
+        columns |= {"years": rows.futime + 1, "events": rows.death}
     return pd.DataFrame(columns).dropna(ignore_index=True)
 
 
@@ -73,7 +77,8 @@ def _regressions(rows):
 
     def table(fit, terms=slice(None), **more):
         coef, se = printed(fit, terms)
-        return ExternalRegression(fit.formula, coef, se=se, family=fit.family, **more)
+        model = {"family": fit.family, "exposure": fit.exposure}
+        return ExternalRegression(fit.formula, coef, se=se, **model, **more)
 
     linear, logit = fitted("y"), fitted("ill", family="logit")
     margins = 1.96 * np.sqrt(np.diag(logit.cov))[1:]
@@ -94,6 +99,10 @@ def _regressions(rows):
         "Poisson, `nobs=`": (
             3,
             ExternalRegression(poisson.formula, poisson.coef, nobs=len(rows), family="poisson"),
+        ),
+        "a rate's slope, `exposure=`": (
+            1,
+            table(fitted("events", family="poisson", exposure="years"), ["x1"]),
         ),
         "median regression, `se=`": (3, table(fitted("y", family="quantile"))),
         "two slopes at τ = 0.75, `nobs=`": (
@@ -117,16 +126,23 @@ def _tables(rows):
     counts = {"sex": rows.groupby(["region", "sex"]).size() * everyone / len(rows)}
     totals = {"y": rows.groupby("region").y.sum() * everyone / len(rows)}
     weighted_up = {"by": "region", "population": everyone, "nobs": len(rows)}
-    quartiles = rows.groupby("region").y.quantile([0.25, 0.75])
+    regions = rows.groupby("region").y
+    quartiles, sizes = regions.quantile([0.25, 0.75]), regions.size()
+    # As agencies find them: from the quantiles at the ends of a 95% interval for the share.
+    margins = regions.apply(lambda y: np.ptp(y.quantile(0.5 + np.array([-1, 1]) / len(y) ** 0.5)))
     return {
         "counts in six cells, and three totals": (8, KnownMeans(counts | totals, **weighted_up)),
         "means in six cells, `se=`": (
-            6,
+            cells.ngroups,
             KnownMeans({"y": cells.mean()}, by=CELLS, se={"y": cells.sem()}),
         ),
         "two quartiles in three groups": (
             6,
-            KnownQuantiles("y", quartiles, by="region", nobs=len(rows)),
+            KnownQuantiles("y", quartiles, by="region", nobs=sizes),
+        ),
+        "three medians, `se=`": (
+            3,
+            KnownQuantiles("y", {0.5: regions.median()}, by="region", se={0.5: margins / 4}),
         ),
     }
 

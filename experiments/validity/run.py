@@ -47,7 +47,7 @@ def main():
         "--populations",
         nargs="+",
         choices=published.POPULATIONS,
-        default=published.POPULATIONS[:2],
+        default=published.POPULATIONS,
         help="for published",
     )
     parser.add_argument("--folder", type=Path, default=Path("results/populations"))

@@ -6,7 +6,7 @@ from jaxqr.estimation.survey import covariance_of_sum
 
 # A sample that is the whole outside sample then loses its degrees of freedom despite rounding.
 _MARGIN = 1e-9
-_BARTLETT_SHARE = 2
+_NORMAL_SHARE, _EXCESS_SHARE = 0.5, 2
 _FIXED_BY_DESIGN = 1e-6
 
 
@@ -67,8 +67,10 @@ def _bartlett_factor(g: Array, weights: Array, tested: Array, rows: Array, df: A
 
     Their c is a half, with the population's kurtosis. The samples that the test wrongly rejects are
     those that lack a heavy tail's rare rows, and so understate it. The fitted weights restore part
-    of that tail, and a larger c makes up for the rest.
+    of that tail, and a larger c on the excess over a normal law makes up for the rest.
     """
     xp = namespace(g)
     lengths = xp.einsum("ij,ij->i", g @ tested, g) / rows
-    return 1 + _BARTLETT_SHARE * (weights @ lengths**2) / (rows * df)
+    kurtosis = weights @ lengths**2
+    normal = xp.minimum((weights @ lengths) ** 2 * (df + 2) / df, kurtosis)
+    return 1 + (_NORMAL_SHARE * normal + _EXCESS_SHARE * (kurtosis - normal)) / (rows * df)

@@ -128,14 +128,17 @@ def test_nobs_gives_the_covariance_of_so_many_rows_like_ours():
     aux = KnownMeans(dict(zip("xy", means, strict=True)), nobs=200)
     expected = np.cov(DATA.x, DATA.y, aweights=weights, bias=True) / 200
     assert_allclose(outside_covariance(aux, weights=weights), expected)
-    # The spread is taken about the share in both samples together.
-    below = (DATA.y < 1).to_numpy()
-    spread = np.mean((below - (below.sum() + 0.5 * 100) / 180) ** 2)
-    assert_allclose(outside_covariance(KnownQuantiles("y", {0.5: 1.0}, nobs=100)), [[spread / 100]])
+    # A share has the binomial variance of both samples together.
+    share = ((DATA.y < 1).sum() + 0.5 * 100) / 180
+    median = KnownQuantiles("y", {0.5: 1.0}, nobs=100)
+    assert_allclose(outside_covariance(median), [[share * (1 - share) / 100]])
 
     own = ExternalRegression.fit("y ~ x", DATA)
     published = ExternalRegression("y ~ x", own.coef, nobs=160)
-    assert_allclose(outside_covariance(published), own.cov * 78 / 160)
+    # Coefficients from so few rows get an allowance, the same for all.
+    allowance = outside_covariance(published) / (own.cov.to_numpy() * 78 / 160)
+    assert_allclose(allowance, allowance[0, 0])
+    assert 1 < allowance[0, 0] < 1.3
     g = DATA[["x", "y"]].to_numpy() - 0.5
     efficient = 1 / np.linalg.inv(g.T @ g / 80).sum() / 50
     assert_allclose(outside_covariance(Moments(first_two, [0.5], nobs=50)), [[efficient]])

@@ -19,7 +19,7 @@ from jaxqr.inference.sandwich.survey import contrasts_of
 _MOST_HIDDEN = 0.4
 _LEAST_DF = 1
 # From simulations at n = 100: a variance grows by this over n, once this share of it is removed.
-_SECOND_ORDER_ROWS, _FULLY_AIDED = 20, 0.5
+_SECOND_ORDER_ROWS, _FULLY_AIDED = 10, 0.5
 # Of the sum of the effects' fourth powers, about this share is not what equal effects would give.
 _SEEN_SHARE = 0.6
 

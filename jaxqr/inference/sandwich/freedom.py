@@ -17,6 +17,10 @@ from jaxqr.inference.sandwich.influence import Influence
 _SCORE_SHARE, _DENSITY_SHARE = 0.8, 0.75
 _SCALE_NOISE = 0.35  # the relative variance that one row gives a scale, after shrinkage
 _TAIL_NOISE = 2
+# From samples of real populations: the noise grows by this share of itself for each unit of strain
+# between these two. That fades past this noise, where Student's tails are wide enough already.
+_STRAIN_SHARE, _LEAST_STRAIN, _MOST_STRAIN, _FADING_NOISE = 5.5, 0.5, 2.5, 0.07
+_MOST_SPARSITY = 2
 _LEAST_UNABSORBED = 0.2
 # A cluster hides its share as this power of its leverage: two alike hide little, one nearly all.
 _HIDING_POWER = 4
@@ -48,6 +52,7 @@ def noise(
         squares = design.Z.within(rows).times(loadings) ** 2
         own, pool, spread = observed[rows], design.pool[rows], influence.densities.noise[rows]
         first = [weights[rows] ** 2, curvature[rows], own, own * pool * spread]
+        first += [weights[rows], (weights[rows] * influence.score[rows]) ** 2]
         second = [seen[rows] ** 2, own**2 * spread, (curvature[rows] - own) ** 2]
         return (
             xp.over_rows(xp.asarray(first), squares),
@@ -55,7 +60,7 @@ def noise(
         ), ()
 
     first, second = xp.in_blocks(in_block, *design.Z.X.shape)[0]
-    (variance, total, direct, crossed), (fourth, scattered, modelled) = first, second
+    (variance, total, direct, crossed, even, scored), (fourth, scattered, modelled) = first, second
     # A row's observed density counts directly, and through the pooled one that other rows lean on.
     pooled = total - direct
     hits = (
@@ -65,11 +70,25 @@ def noise(
     # With hardly a row beyond the fit, the shape of the tail there is only guessed.
     beyond = xp.minimum(influence.level, 1 - influence.level) * effective_size(design.pool)
     density = density + (_TAIL_NOISE / beyond**2 if influence.shape.shape[0] == 1 else 0)
-    if grouping is None:
-        scores = influence.kurtosis * fourth / variance**2
-        return Noise(_SCORE_SHARE * scores, density, 0 * scores)
-    scores, hidden = _between_clusters(influence, design, loadings, fourth, *grouping)
-    return Noise(scores, density, hidden)
+    own_scores = _SCORE_SHARE * influence.kurtosis * fourth / variance**2
+    scores, hidden = own_scores, 0 * density
+    if grouping is not None:
+        scores, hidden = _between_clusters(influence, design, loadings, fourth, *grouping)
+    strain = scored / variance * xp.minimum(curvature.sum() * even / total, _MOST_SPARSITY)
+    missed = _missed_share(influence, strain) * (own_scores + density)
+    return Noise(scores, density + missed / (1 + ((scores + density) / _FADING_NOISE) ** 3), hidden)
+
+
+def _missed_share(influence: Influence, strain: Array) -> Array:
+    """Of the rows' noise, by a model in which the errors keep their shape. Real ones do not.
+
+    `strain` is how much larger the squared scores and the scales are in the rows that inform a
+    coefficient than in all rows. A tail's errors lean high already.
+    """
+    level = influence.level
+    central = (4 * level * (1 - level)) ** 2 if influence.shape.shape[0] == 1 else 1
+    excess = namespace(strain).clip(strain, _LEAST_STRAIN, _MOST_STRAIN) - _LEAST_STRAIN
+    return _STRAIN_SHARE * central * excess
 
 
 def _between_clusters(

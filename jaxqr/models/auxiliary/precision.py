@@ -7,10 +7,14 @@ import math
 
 import numpy as np
 
+from jaxqr.core.el import solve_el
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.moments import RegressionMoments
 from jaxqr.models.auxiliary.source import Conditions, Source
 
 _RANK_TOLERANCE = 1e-9
+_SMALL_SAMPLE_SHARE = 1.5  # from simulations with 200 rows, and 100 outside
 _ROUNDING_VARIANCE = 1 / 12  # in squared units of the last digit
 
 
@@ -22,10 +26,6 @@ def outside_roots(
         part.pooled(shares, source.nobs) if math.isfinite(source.nobs) else part
         for source, part in zip(sources, parts, strict=True)
     ]
-    roots = [
-        _widened(_own_root(source, part, shares), part.spans)
-        for source, part in zip(sources, parts, strict=True)
-    ]
     starts = np.cumsum([0, *(part.theta.size for part in parts)])
     surveys: dict[str | int, list[int]] = {}
     for place, source in enumerate(sources):
@@ -33,14 +33,20 @@ def outside_roots(
 
     blocks: dict[bool, list[np.ndarray]] = {False: [], True: []}
     for name, places in surveys.items():
-        states = {(roots[j] is None, bool(sources[j].includes_sample)) for j in places}
+        members, own = [sources[j] for j in places], [parts[j] for j in places]
+        like_theirs = _tilted(members, own, shares)
+        roots = [
+            _widened(_own_root(source, part, shares, like_theirs), part.spans)
+            for source, part in zip(members, own, strict=True)
+        ]
+        states = {(r is None, bool(s.includes_sample)) for r, s in zip(roots, members, strict=True)}
         if len(states) > 1:
             raise JaxqrError(
                 f"the sources of survey {name!r} differ in includes_sample, or only some of them "
                 f"state a precision; give each its nobs, se or cov, and the same includes_sample"
             )
-        if own := [root for j in places if (root := roots[j]) is not None]:
-            joint = own if len(own) == 1 else _correlated(own, [parts[j] for j in places], shares)
+        if stated := [root for root in roots if root is not None]:
+            joint = stated if len(stated) == 1 else _correlated(stated, own, like_theirs)
             block = np.zeros((starts[-1], joint[0].shape[1]))
             for j, root in zip(places, joint, strict=True):
                 block[starts[j] : starts[j + 1]] = root
@@ -49,7 +55,26 @@ def outside_roots(
     return independent, shared
 
 
-def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarray | None:
+def _tilted(sources: list[Source], parts: list[Conditions], shares: np.ndarray) -> np.ndarray:
+    """The shares under which our rows meet θ, where `nobs` says that they stand in for others.
+
+    A share's variance follows its size, and a skewed mean's too. So these show how the outside rows
+    varied better than the sample does as it stands.
+    """
+    counted = [
+        g
+        for source, part in zip(sources, parts, strict=True)
+        if math.isfinite(source.nobs) and part.root is None
+        if (g := part.values()).shape[1] == part.theta.size
+    ]
+    with np.errstate(all="ignore"):
+        found = solve_el(np.hstack(counted), shares) if counted else None
+    return shares if found is None or found.status else found.weights
+
+
+def _own_root(
+    source: Source, part: Conditions, shares: np.ndarray, like_theirs: np.ndarray
+) -> np.ndarray | None:
     if source.includes_sample and source.nobs < len(shares):
         raise JaxqrError(
             f"the {source.nobs:g} outside rows cannot include the sample's {len(shares)}; "
@@ -58,9 +83,11 @@ def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarra
     counted = math.isfinite(source.nobs)
     if part.root is not None or not (counted or part.errors is not None):
         return part.root
-    root = part.root_from_rows(shares, source.nobs if counted else 1) * ~part.free[:, None]
+    root = part.root_from_rows(like_theirs, source.nobs if counted else 1) * ~part.free[:, None]
     if part.errors is None:
-        return root
+        if source.includes_sample or not isinstance(part.moments, RegressionMoments):
+            return root
+        return root * _small_sample_factor(part, shares, source.nobs)
     # Published errors lack their correlations, so the sample lends its own.
     sizes = np.linalg.norm(root, axis=1)
     errors = np.where(np.isnan(part.errors), sizes * counted, part.errors)
@@ -70,6 +97,17 @@ def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarra
         errors, apart = _unrounded(errors, sizes, np.minimum(part.rounding, errors), apart)
     root = np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)])
     return _narrowed(root)
+
+
+def _small_sample_factor(part: Conditions, shares: np.ndarray, nobs: float) -> float:
+    """Coefficients from few rows vary more than their sandwich says, and ours is itself noisy."""
+    kurtosis = _kurtosis(part.influences(shares), shares)[~part.free].mean()
+    return math.sqrt(1 + _SMALL_SAMPLE_SHARE * kurtosis * (1 / nobs + 1 / effective_size(shares)))
+
+
+def _kurtosis(influences: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    squares = influences**2
+    return _ratio((1 / shares) @ squares**2, squares.sum(axis=0) ** 2)
 
 
 def _widened(root: np.ndarray | None, spans: np.ndarray | None) -> np.ndarray | None:
@@ -93,8 +131,7 @@ def _raised(errors: np.ndarray, part: Conditions, shares: np.ndarray, nobs: floa
     rows = nobs * part.oversampling
     if math.isinf(nobs):
         rows = 1 / np.mean((errors[shown] / sizes[shown]) ** 2)
-    kurtosis = (1 / shares) @ (influences * _ratio(np.ones(len(sizes)), sizes)) ** 4
-    allowed = 1 + np.sqrt(np.maximum(kurtosis - 1, 0) / (4 * rows))
+    allowed = 1 + np.sqrt(np.maximum(_kurtosis(influences, shares) - 1, 0) / (4 * rows))
     if part.classical is not None:
         allowed = np.maximum(allowed, _ratio(sizes, part.classical))
     return np.clip(sizes / np.sqrt(rows), errors, errors * allowed)
