@@ -23,7 +23,9 @@ class MeanMoments:
     def __call__(self, data: tuple[Array, Array | None], theta: Array) -> Array:
         values, members = data
         centred = values - theta[None, :]
-        return centred if members is None else members * centred
+        if members is not None:
+            centred *= members  # in place on NumPy, which spares an array of n × r
+        return centred
 
     def slopes(self, data: tuple[Array, Array | None], theta: Array, weights: Array) -> Array:
         members = data[1]

@@ -51,7 +51,7 @@ def outside_roots(
             for j, root in zip(places, joint, strict=True):
                 block[starts[j] : starts[j + 1]] = root
             blocks[states.pop()[1]].append(block)
-    independent, shared = (np.hstack(each) if each else None for each in blocks.values())
+    independent, shared = (_narrowed(np.hstack(each)) if each else None for each in blocks.values())
     return independent, shared
 
 
@@ -95,8 +95,7 @@ def _own_root(
     apart = errors * (sizes == 0)
     if part.rounding is not None:
         errors, apart = _unrounded(errors, sizes, np.minimum(part.rounding, errors), apart)
-    root = np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)])
-    return _narrowed(root)
+    return _narrowed(np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)]))
 
 
 def _small_sample_factor(part: Conditions, shares: np.ndarray, nobs: float) -> float:
@@ -177,8 +176,17 @@ def _turned(root: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def _narrowed(root: np.ndarray) -> np.ndarray:
-    """A root of the same covariance with no more columns than rows."""
-    return np.transpose(np.linalg.qr(root.T, mode="r"))
+    """The triangular root of the same covariance.
+
+    Other roots are turned as rounding decides, so a seed's draws would differ between machines.
+    """
+    uncertain = root.any(axis=1)
+    if not uncertain.any():
+        return np.zeros((len(root), 1))
+    factor = np.asarray(np.linalg.qr(root[uncertain].T, mode="r"))
+    narrow = np.zeros((len(root), len(factor)))
+    narrow[uncertain] = factor.T * np.copysign(1, factor.diagonal())
+    return narrow
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxqr.estimation.moments import StackedMoments
 from jaxqr.estimation.survey import Survey, covariance_of_sum
 from jaxqr.models.auxiliary.precision import outside_roots
 from jaxqr.models.auxiliary.redundancy import distinct_moments
-from jaxqr.models.auxiliary.source import Conditions, Source
+from jaxqr.models.auxiliary.source import Conditions, Source, principal_axes
 from jaxqr.models.inputs import frames
 
 
@@ -108,10 +108,9 @@ def effective_rows(
 
     This is the weight of the sample against an outside estimate.
     """
-    g = np.sqrt(shares)[:, None] * (g - shares @ g)
-    sizes = np.linalg.norm(g, axis=0)
-    basis, spreads, _ = np.linalg.svd(g[:, sizes > 0] / sizes[sizes > 0], full_matrices=False)
-    totals = np.sqrt(shares)[:, None] * basis[:, spreads > 1e-9]
+    g = g - shares @ g
+    sizes, spreads, axes = principal_axes(g, shares)
+    totals = shares[:, None] * (g @ (axes / spreads / sizes[:, None]))
     if totals.size == 0:
         return np.asarray(effective_size(shares))
     variance = covariance_of_sum(totals, shares, clusters, survey).diagonal().mean()

@@ -15,6 +15,9 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.survey import Survey, covariance_of_sum
 from jaxqr.models.inputs import frames
 from jaxqr.models.storage.format import Stored
+from jaxqr.runtime.triangular import triangular_factor
+
+_RANK_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,16 @@ class Conditions:
 
     def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
         """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
-        return self._linearised(shares)[1] / np.sqrt(nobs * self.oversampling).reshape(-1, 1)
+        root = self._linearised(self.values(), shares)[1]
+        return root / np.sqrt(nobs * self.oversampling).reshape(-1, 1)
 
     def root_from_design(
         self, shares: np.ndarray, clusters: np.ndarray | None, survey: Survey | None
     ) -> np.ndarray:
         """A root of the covariance of θ's estimate from these very rows, as they were drawn."""
-        basis, root = self._linearised(shares)
-        totals = np.sqrt(shares)[:, None] * basis
+        g = self.values()
+        whitening, root = self._linearised(g, shares)
+        totals = shares[:, None] * (g @ whitening)
         return root @ covariance_root(covariance_of_sum(totals, shares, clusters, survey))
 
     def pooled(self, shares: np.ndarray, nobs: float) -> "Conditions":
@@ -79,23 +84,29 @@ class Conditions:
 
     def influences(self, shares: np.ndarray) -> np.ndarray:
         """Rows by θ, whose products sum to the covariance of that estimate from one row."""
-        basis, root = self._linearised(shares)
-        return basis @ root.T
+        g = self.values()
+        whitening, root = self._linearised(g, shares)
+        return np.sqrt(shares)[:, None] * (g @ whitening) @ root.T
 
-    def _linearised(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An orthonormal basis of the moments, and how θ responds to each of its columns."""
-        g = np.sqrt(shares)[:, None] * self.values()
-        sizes = _column_sizes(g)
-        basis, spreads, axes = np.linalg.svd(g / sizes, full_matrices=False)
-        kept = spreads > 1e-9 * spreads[0]
-        slopes = self.slopes(shares) / sizes[:, None]
-        units = _column_sizes(slopes)
+    def _linearised(self, g: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The whitening of the moments' values, and how θ responds to each whitened moment."""
+        sizes, spreads, axes = principal_axes(g, shares)
+        whitening, slopes = axes / spreads / sizes[:, None], self.slopes(shares)
+        units = _column_sizes(slopes / sizes[:, None])
         if slopes.shape[0] == slopes.shape[1]:
-            root = np.linalg.pinv(slopes / units) @ (axes.T * spreads * kept)
+            root = np.linalg.pinv(slopes / sizes[:, None] / units) @ (axes * spreads)
         else:
-            basis = basis[:, kept]
-            root = np.linalg.pinv(axes[kept] @ (slopes / units) / spreads[kept, None])
-        return basis, root / units[:, None]
+            root = np.linalg.pinv(whitening.T @ slopes / units)
+        return whitening, root / units[:, None]
+
+
+def principal_axes(g: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns' sizes; then, in those units, the spread along each axis that has any."""
+    factor = triangular_factor(g, False, np.sqrt(shares))
+    sizes = _column_sizes(factor)
+    _, spreads, axes = np.linalg.svd(factor / sizes)
+    kept = spreads > _RANK_TOLERANCE * spreads[0]
+    return sizes, spreads[kept], axes[kept].T
 
 
 def _column_sizes(matrix: np.ndarray) -> np.ndarray:

@@ -1,9 +1,8 @@
 """What `rq` and `cqr` return for `y ~ x | firm`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -24,9 +23,6 @@ from jaxqr.models.results.uncertainty import Settings, Uncertainty, assess
 from jaxqr.runtime.driver import Solution
 from jaxqr.runtime.effects import driver
 from jaxqr.runtime.effects.driver import Absorbed
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _NO_INTERCEPT_ERRORS = (
     "the intercepts are quantiles of residuals from estimated effects, which shrinks them by more "
@@ -149,22 +145,12 @@ class EffectsFit(Fit):
             self._refuse("an interval for a prediction")
         return super().predict(data, rearrange=rearrange)
 
-    def plot(
-        self,
-        kind: str | None = None,
-        data: Any = None,
-        alpha: float = 0.05,
-        *,
-        terms: str | Sequence[str] | None = None,
-        uniform: bool = False,
-    ) -> "Figure":
-        """As `Fit.plot`, beside least squares with the same effects."""
+    @property
+    def _least_squares_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Less their groups' means, so that least squares has the same effects."""
         both, weights = np.column_stack([self.sample.y, self.sample.X]), self.estimate.weights
         count = len(self._effects)
         means = eager.group_sums(both * weights[:, None], self._codes, count)
         means /= eager.group_sums(weights, self._codes, count)[:, None]
         both += self.problem.composite * (weights @ both) - means[self._codes]
-        within = object.__new__(EffectsFit)
-        sample = replace(self.sample, y=both[:, 0], X=both[:, 1:])
-        vars(within).update(vars(self), uncertainty=self.uncertainty, sample=sample)
-        return Fit.plot(within, kind, data, alpha, terms=terms, uniform=uniform)
+        return both[:, 1:], both[:, 0]

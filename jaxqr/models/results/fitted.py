@@ -98,6 +98,11 @@ class Fitted(Stored):
     def _shares_explained(self) -> np.ndarray:
         return pseudo_r_squared(self.problem, self.estimate.coefficients, self.estimate.weights)
 
+    @property
+    def _least_squares_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """X and y for the least squares that plots compare with."""
+        return self.sample.X, self.sample.y
+
     def _effects_at(self, data: Any) -> np.ndarray:
         """What a large factor adds to the quantiles of some rows, or of the fit's own."""
         return np.zeros((1, 1))

@@ -179,12 +179,16 @@ def _has_numeric_regressor(fit: Fitted) -> bool:
 
 
 def _least_squares(fit: Fitted) -> np.ndarray:
-    return least_squares(fit.sample.X, fit.sample.y, fit.estimate.weights, fit.problem.intercept)
+    return least_squares(*fit._least_squares_rows, fit.estimate.weights, fit.problem.intercept)
 
 
 def _least_squares_errors(fit: Fitted, coefficients: np.ndarray) -> np.ndarray:
     """Robust (HC1) standard errors, by cluster if there are any, at the weights as fitted."""
-    X, weights, intercept = fit.sample.X, fit.estimate.weights, fit.problem.intercept
+    (X, y), weights, intercept = (
+        fit._least_squares_rows,
+        fit.estimate.weights,
+        fit.problem.intercept,
+    )
     rows, size, clusters = len(X), len(coefficients), fit.sample.rows.clusters
     if rows <= size:
         return np.full(size, np.nan)
@@ -193,7 +197,7 @@ def _least_squares_errors(fit: Fitted, coefficients: np.ndarray) -> np.ndarray:
     totals, squares = np.zeros((0 if clusters is None else groups, size)), np.zeros(size)
     for block in row_blocks(X):
         Z = np.column_stack([np.ones(len(X[block])), X[block]]) if intercept else X[block]
-        scores = weights[block] * (fit.sample.y[block] - Z @ coefficients)
+        scores = weights[block] * (y[block] - Z @ coefficients)
         influence = scores[:, None] * (Z @ inverse) @ inverse.T
         if clusters is None:
             squares += np.sum(influence**2, axis=0)
