@@ -7,7 +7,7 @@ from jaxqr.core.tolerances import tolerances
 
 # A jackknife's scales are a half or more. Those of other methods fall as replicates are added.
 _JACKKNIFE_SCALE = 0.45
-_FEW_DELETED_ROWS = 5
+_FEW_DELETED_ROWS = 2
 
 
 class Survey(NamedTuple):
@@ -20,6 +20,7 @@ class Survey(NamedTuple):
     scales: Array | None = None  # (R,) of the replicates' squared deviations
     about_estimate: Array | None = None  # whether those are from the estimate, or from their mean
     df: Array | None = None  # the design's degrees of freedom
+    units: Array | None = None  # (n,) codes of the rows that the replicates move together
 
     @property
     def deletes_few_rows(self) -> bool:

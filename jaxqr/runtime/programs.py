@@ -77,7 +77,7 @@ def shape_of(problem: Problem, *purpose: Any) -> tuple:
     """Equal for the work that one compiled program would serve."""
     (n, p), aid = problem.X.shape, problem.information
     survey = problem.design
-    optional = problem.clusters, problem.level_weights, survey.strata, survey.crossed
+    optional = problem.clusters, problem.level_weights, survey.strata, survey.crossed, survey.units
     replicates = 0 if survey.scales is None else len(survey.scales)
     sizes = padded_size(n), p, len(problem.taus), replicates, *(each is None for each in optional)
     method = problem.composite, problem.intercept, problem.smoothing, problem.kernel

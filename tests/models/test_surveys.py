@@ -155,6 +155,14 @@ def test_negative_replicate_weights_go_through_the_sandwich():
         rq("y ~ x", ROWS, 0.3, "w", replicate_weights=published, se="replicate")
 
 
+def test_the_sandwich_finds_the_clusters_behind_a_jackknife():
+    clusters = 2 * ROWS.stratum + ROWS.psu
+    jackknife = replicated(R["JK1"]["factors"], "JK1", se="sandwich")
+    clustered = rq("y ~ x", ROWS, 0.3, "w", cluster=clusters)
+    assert_allclose(jackknife.bse, clustered.bse, rtol=0.1)
+    assert_allclose(jackknife.df.x, clustered.df.x)
+
+
 def test_a_jackknife_of_single_rows_defaults_to_the_sandwich():
     rows = ROWS[:60]
     jackknife = ReplicateWeights((1 - np.eye(60)) * 60 / 59, "JK1")

@@ -39,7 +39,8 @@ def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> San
 
     With a `basis`, it is of that matrix times the coefficients that share a set of slopes.
     """
-    xp, codes = namespace(fit.weights), problem.clusters
+    xp, units = namespace(fit.weights), problem.design.units
+    codes = problem.clusters if units is None else units
     design = prepare_design(problem.X, fit.weights, problem.intercept, problem.centred)
     clusters = None if codes is None else Clusters(codes, xp.group_count(codes))
     intercepts, slopes = problem.split(fit.coefficients)

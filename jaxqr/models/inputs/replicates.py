@@ -16,6 +16,7 @@ _ALIASES = {"jackknife": "JK1", "acs": "successive-difference", "sdr": "successi
 # Under every method, a row's scaled squared changes of weight sum to about 1.
 _LEAST_CHANGE, _MOST_CHANGE = 0.6, 1.7
 _RANK_TOLERANCE = 1e-10
+_LIGHTENED = 0.75  # between Fay's usual factors and what calibration makes of a factor of 1
 
 
 class ReplicateWeights:
@@ -116,7 +117,11 @@ class ReplicateWeights:
             spreads = np.linalg.eigvalsh(factors.T @ factors)
             df = max(np.sum(spreads > _RANK_TOLERANCE * spreads[-1]) - 1, 1)
         return Survey(
-            replicates=factors, scales=scales, about_estimate=np.bool_(self.mse), df=np.float64(df)
+            replicates=factors,
+            scales=scales,
+            about_estimate=np.bool_(self.mse),
+            df=np.float64(df),
+            units=_units(factors),
         )
 
     def _scales(self, count: int) -> np.ndarray:
@@ -152,6 +157,16 @@ class ReplicateWeights:
                 "sample's weights that belong to them as weights="
             )
         return factors
+
+
+def _units(factors: np.ndarray) -> np.ndarray | None:
+    """The withheld clusters: rows that the same replicates drop or lighten. None if there are none.
+
+    The sandwich needs them to correct for a cluster's leverage.
+    """
+    patterns = pd.DataFrame(np.packbits(factors < _LIGHTENED, axis=1))
+    codes, distinct = pd.factorize(pd.util.hash_pandas_object(patterns, index=False))
+    return codes.astype(np.int32) if 2 < len(distinct) < len(codes) else None
 
 
 def _numbers(value: Any, name: str, zero: bool = False, single: bool = False) -> np.ndarray:

@@ -53,7 +53,7 @@ def _rough_errors(fit: Fitted) -> list[str]:
         notes.append(f"With only {count} {units}, the standard errors are rough.")
     if problem.design.deletes_few_rows:
         notes.append(
-            "Each replicate deletes only a row or a few, and quantiles move in jumps. So refits "
+            "The replicates delete single rows, and quantiles move in jumps. So refits "
             "(se='replicate', as in R's withReplicates) give erratic errors, and the default is "
             "the sandwich on the same weights."
         )
