@@ -163,6 +163,14 @@ def test_the_sandwich_finds_the_clusters_behind_a_jackknife():
     assert_allclose(jackknife.df.x, clustered.df.x)
 
 
+def test_units_that_a_paired_jackknife_only_doubles_are_not_one_cluster():
+    factors = 1 + np.eye(7)[ROWS.stratum - 1] * (2 * ROWS.psu.to_numpy()[:, None] - 3)
+    fit = rq(
+        "y ~ x", ROWS, 0.3, "w", se="sandwich", replicate_weights=ReplicateWeights(factors, "JK2")
+    )
+    assert_allclose(fit.bse, rq("y ~ x", ROWS, 0.3, **DESIGN).bse, rtol=0.15)
+
+
 def test_a_jackknife_of_single_rows_defaults_to_the_sandwich():
     rows = ROWS[:60]
     jackknife = ReplicateWeights((1 - np.eye(60)) * 60 / 59, "JK1")

@@ -164,8 +164,11 @@ def _units(factors: np.ndarray) -> np.ndarray | None:
 
     The sandwich needs them to correct for a cluster's leverage.
     """
-    patterns = pd.DataFrame(np.packbits(factors < _LIGHTENED, axis=1))
-    codes, distinct = pd.factorize(pd.util.hash_pandas_object(patterns, index=False))
+    patterns = np.packbits(factors < _LIGHTENED, axis=1)
+    # Rows that none lightens, such as those sampled with certainty, have nothing else in common.
+    apart = np.where(patterns.any(axis=1), -1, np.arange(len(patterns)))
+    keys = pd.util.hash_pandas_object(pd.DataFrame(patterns).assign(apart=apart), index=False)
+    codes, distinct = pd.factorize(keys)
     return codes.astype(np.int32) if 2 < len(distinct) < len(codes) else None
 
 
