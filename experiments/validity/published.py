@@ -7,6 +7,7 @@ as many replicates.
 
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ FORMULA, SLOPES, CELLS = "y ~ x1 + x2", ["x1", "x2"], ["sex", "region"]
 SIZES, SHARES = (200, 2000), (0.5, 20)  # n, and N over n
 ESTIMATORS = {"rq": jaxqr.rq, "cqr": jaxqr.cqr}
 POPULATIONS, SIMULATED_ROWS = ("simulated", "schools", "serum"), 1_000_000
+COVERAGE, SIZE, MOST_MSE = (0.92, 0.98), (0.03, 0.08), 1.03
 FULL, ERRORS_ALONE = "least squares, full covariance", "least squares, `se=` alone"
 
 
@@ -189,73 +191,100 @@ def truth(folder, name):
     return np.array([fit.params[SLOPES] for fit in fits])
 
 
-def report(folder, name, results):
-    """`results` holds the replicates for each of `SIZES`."""
-    names, true = list(sources(population(folder, name)[:5000])), truth(folder, name)
+class Case(NamedTuple):
+    """One population, n and N. All is by source, and then by estimator and slope."""
 
-    def squared_errors(found):
-        return (found[..., :2] - true) ** 2
+    coverage: np.ndarray
+    mse_ratio: np.ndarray  # over the unaided, in the samples that were not refused
+    mse_ratio_error: np.ndarray  # of the Monte Carlo
+    rejected: np.ndarray  # by source alone, like the next two
+    refused: np.ndarray
+    wrong_df: np.ndarray
 
-    def cell(found, place):
-        own, errors = found[:, place], squared_errors(found[:, place])
+    @classmethod
+    def of(cls, found, true):
+        unaided, found = (found[:, 0, :, :2] - true) ** 2, found[:, 1:]
+        errors = (found[..., :2] - true) ** 2
         solved = np.isfinite(errors)
-        covered = ((own[..., 2:4] <= true) & (true <= own[..., 4:6])).sum(axis=0) / solved.sum(0)
-        ratio = np.nansum(errors, axis=0) / (squared_errors(found[:, 0]) * solved).sum(axis=0)
-        ends = "–".join(marked(end, 0.92, 0.98, 2) for end in (covered.min(), covered.max()))
-        rejected = marked(np.mean(own[:, 0, 6] < 0.05), 0.03, 0.08)
-        wrong_df = "" if own[..., 7].all() else f"; **wrong df in {1 - own[..., 7].mean():.1%}**"
-        refused = "" if solved.all() else f"; {1 - solved.mean():.1%} refused"
-        return f"{ends}; {marked(ratio.max(), 0, 1.03, 2)}; {rejected}{wrong_df}{refused}"
+        errors, unaided = np.where(solved, errors, 0), unaided[:, None] * solved
+        ratio = errors.sum(axis=0) / unaided.sum(axis=0)
+        return cls(
+            ((found[..., 2:4] <= true) & (true <= found[..., 4:6])).sum(axis=0)
+            / solved.sum(axis=0),
+            ratio,
+            np.linalg.norm(errors - ratio * unaided, axis=0) / unaided.sum(axis=0),
+            np.mean(found[:, :, 0, 6] < 0.05, axis=0),
+            1 - solved.mean(axis=(0, 2, 3)),
+            1 - found[..., 7].mean(axis=(0, 2)),
+        )
 
-    columns = [results[j][:, k] for j, k in product(range(len(SIZES)), range(len(SHARES)))]
+
+def _span(values, low, high, digits):
+    return "–".join(marked(end, low, high, digits) for end in (np.min(values), np.max(values)))
+
+
+def report(title, names, cases):
+    """`cases` are by n and N."""
+
+    def cell(case, j):
+        figures = [
+            _span(case.coverage[j], *COVERAGE, 3),
+            marked(case.mse_ratio[j].max(), 0, MOST_MSE, 2),
+            marked(case.rejected[j], *SIZE),
+        ]
+        figures += [f"{case.refused[j]:.1%} refused"] * bool(case.refused[j])
+        return "; ".join(
+            figures + [f"**wrong df in {case.wrong_df[j]:.1%}**"] * bool(case.wrong_df[j])
+        )
+
     header = [f"n = {n:,}, N = {int(n * share):,}" for n, share in product(SIZES, SHARES)]
-    rows = [[each, *(cell(found, j + 1) for found in columns)] for j, each in enumerate(names)]
-
-    def against_full(found):
-        alone, full = (found[:, 1 + names.index(each)] for each in (ERRORS_ALONE, FULL))
-        ratio = np.nanmean(squared_errors(alone), axis=0) / np.nanmean(squared_errors(full), axis=0)
-        return "–".join(marked(end, 0.9, 1.1, 2) for end in (ratio.min(), ratio.max()))
-
-    rows.append(["MSE of `se=` alone over the full covariance's", *map(against_full, columns)])
-    title = f"{name}: coverage; greatest MSE over the unaided; rejections by aux_test"
-    show(title, ["source", *header], rows)
+    rows = ([name, *(cell(case, j) for case in cases)] for j, name in enumerate(names))
+    show(f"{title}: coverage; greatest MSE over the unaided; rejections", ["source", *header], rows)
 
 
-def pooled(folder, results):
-    """Over populations, sizes and slopes, so that few replicates already say something.
-
-    `results` holds each population's replicates for each of `SIZES`.
-    """
-    names = list(sources(population(folder, next(iter(results)))[:5000]))
-    covered, errors, pvalues = [], [], []
-    for name, by_size in results.items():
-        true = truth(folder, name)
-        for found in by_size:
-            squares = (found[..., :2] - true) ** 2
-            errors.append(squares / squares[:, :, :1].mean(axis=0))
-            covered.append((found[..., 2:4] <= true) & (true <= found[..., 4:6]))
-            pvalues.append(found[..., 0, 6])
-    # Each is then by N, source and estimator. A refused fit is a miss and a rejection.
-    rates = np.concatenate(covered).mean(axis=(0, 1, 4))
-    ratios = np.nanmean(np.concatenate(errors), axis=(0, 3, 4))
-    rejected = (np.concatenate(pvalues) < 0.05).mean(axis=(0, 1))
+def extremes(names, cases):
+    """Over all populations, sizes, estimators and slopes."""
+    found = Case(*map(np.array, zip(*cases, strict=True)))
+    few, many = (found.mse_ratio[first :: len(SHARES)] for first in range(len(SHARES)))
     rows = (
-        [name]
-        + [marked(rate, 0.92, 0.98, 2) for rate in rates[j]]
-        + [marked(ratio, 0, 1.03, 2) for ratio in ratios[:, j]]
-        + [marked(rejected[j], 0.03, 0.08)]
-        for j, name in enumerate(names, 1)
+        [
+            name,
+            _span(found.coverage[:, j], *COVERAGE, 2),
+            *(_span(ratios[:, j], 0, MOST_MSE, 2) for ratios in (few, many)),
+            _span(found.rejected[:, j], *SIZE, 3),
+        ]
+        for j, name in enumerate(names)
     )
-    header = ["coverage, `rq`", "`cqr`", "MSE over unaided, N = n/2", "N = 20n", "test rejects"]
-    show("Pooled", ["source", *header], rows)
+    header = ["source", "coverage", "MSE over unaided, N = n/2", "N = 20n", "test rejects"]
+    show("Least and greatest", header, rows)
+
+    def counts(values, low, high):
+        values = np.round(values, 3)
+        return [values.size, np.sum(values < low), np.sum(values > high)]
+
+    alone, full = (found.mse_ratio[:, names.index(each)] for each in (ERRORS_ALONE, FULL))
+    rows = [
+        ["coverage", *counts(found.coverage, *COVERAGE)],
+        ["MSE over unaided", *counts(found.mse_ratio, 0, MOST_MSE)],
+        [
+            "the same, less two errors",
+            *counts(found.mse_ratio - 2 * found.mse_ratio_error, -1, MOST_MSE),
+        ],
+        ["test rejects", *counts(found.rejected, *SIZE)],
+    ]
+    show("Out of range", ["figure", "cases", "under", "over"], rows)
+    print(f"\nMSE of `se=` alone over the full covariance's: {_span(alone / full, 0.9, 1.1, 2)}")
+    print(f"At most {found.refused.max():.1%} refused, and {found.wrong_df.max():.1%} on wrong df.")
 
 
 def published(run, options):
-    results = {}
+    folder, cases = options.folder, []
     for name in options.populations:
-        results[name] = [
-            run(replicate, options.folder, name, n, times=1 if n == SIZES[0] else 0.5)
-            for n in SIZES
+        names, true = list(sources(population(folder, name)[:5000])), truth(folder, name)
+        by_size = [
+            run(replicate, folder, name, n, times=1 if n == SIZES[0] else 0.5) for n in SIZES
         ]
-        report(options.folder, name, results[name])
-    pooled(options.folder, results)
+        own = [Case.of(found[:, k], true) for found in by_size for k in range(len(SHARES))]
+        report(name, names, own)
+        cases += own
+    extremes(names, cases)
