@@ -9,6 +9,7 @@ from compiling import jit_as_front
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from jaxqr import cqr, rq
 from jaxqr.estimation.information import Information, calibrate
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.sandwich.assembly import sandwich
@@ -127,3 +128,12 @@ def test_a_level_inside_a_tie_has_no_covariance():
     censored = replace(problem, y=np.maximum(problem.y, 0))
     found = jnp.diag(covariance_at(censored, coefficients * [0, 0, 1, 1]))
     assert np.isnan(found).tolist() == [True, True, False, False]
+
+
+def test_intervals_cover_where_the_errors_split_in_two_as_x_grows():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        x = rng.exponential(size=250)
+        y = rng.normal(size=250) * (1 + x / 2) + x * rng.choice([-1, 1], 250)
+        covered += [np.prod(fit(x, y).conf_int().iloc[-1]) < 0 for fit in (rq, cqr)]
+    assert 0.935 <= np.mean(covered) <= 0.98
