@@ -13,8 +13,6 @@ _MOST_USED = 0.45
 # The same for the clusters that the coefficients rest on in effect. Uneven clusters are too few by
 # this measure even in the samples where their observed effects look even.
 _MOST_OF_EFFECTIVE = 0.6
-# Much of the densities' noise averages out over the restrictions.
-_DENSITY_SHARE = 0.35
 
 
 class WaldTest(NamedTuple):
@@ -76,7 +74,7 @@ def sandwich_df(found: Sandwich, matrix: np.ndarray, units: int) -> float:
     )
     # Where much of the covariance is modelled, its errors are not in the observed scatter.
     between = scatter / np.clip(observed, np.finfo(float).tiny, 1)
-    density = _DENSITY_SHARE * max(total - scores, 0) / np.sqrt(count)
+    density = max(total - scores, 0) / count  # it averages out over the restrictions
     return 1 / ((2 * scores + (count - 1) * between) / (count + 1) + density)
 
 
