@@ -32,6 +32,7 @@ class Sandwich(NamedTuple):
     effects: Array  # the observed ones of all clusters, or of some evenly spread rows
     variance_ratio: Array  # over the variance without auxiliary information
     outside: Array = 0  # the part of the covariance that comes from outside estimates
+    missed_noise: Array = 0  # the part of 2 / df that allows for errors of changing shape
 
 
 def sandwich(problem: Problem, fit: Estimate, basis: Array | None = None) -> Sandwich:
@@ -114,13 +115,14 @@ def _level(
 
 def _finish(levels: Levels, variance: Variance) -> Sandwich:
     own, outside, seen_noise, unaided, effects, strata_noise = variance
-    xp, bias, (scores, density, hidden) = namespace(own), levels.bias.ravel(), levels.noise
+    xp, bias = namespace(own), levels.bias.ravel()
+    scores, density, hidden, missed = (each.ravel() for each in levels.noise)
     covariance = own + outside + xp.outer(bias, bias)
     # What the moments leave of an effect can have far heavier tails than the scores have.
-    scores = xp.maximum(scores.ravel(), _SEEN_SHARE * seen_noise) + strata_noise
+    scores = xp.maximum(scores, _SEEN_SHARE * seen_noise) + strata_noise
     scores = scores * (own.diagonal() / covariance.diagonal()) ** 2 + tolerances(own.dtype).rounding
-    df, score_df = (xp.maximum(2 / each, _LEAST_DF) for each in (scores + density.ravel(), scores))
+    df, score_df = (xp.maximum(2 / each, _LEAST_DF) for each in (scores + density, scores))
     ratio = (own + outside).diagonal() / unaided
     return Sandwich(
-        covariance, df, score_df, hidden.ravel() > _MOST_HIDDEN, effects, ratio, outside
+        covariance, df, score_df, hidden > _MOST_HIDDEN, effects, ratio, outside, missed
     )

@@ -32,6 +32,7 @@ class Noise(NamedTuple):
     scores: Array  # the relative variance of the sum of squared effects
     density: Array  # what the densities add to that
     hidden: Array  # the share of the variance that lies in clusters which the fit absorbs
+    missed: Array  # what a model of the errors misses, and `density` includes
 
 
 def noise(
@@ -76,7 +77,8 @@ def noise(
         scores, hidden = _between_clusters(influence, design, loadings, fourth, *grouping)
     strain = scored / variance * xp.minimum(curvature.sum() * even / total, _MOST_SPARSITY)
     missed = _missed_share(influence, strain) * (own_scores + density)
-    return Noise(scores, density + missed / (1 + ((scores + density) / _FADING_NOISE) ** 3), hidden)
+    missed = missed / (1 + ((scores + density) / _FADING_NOISE) ** 3)
+    return Noise(scores, density + missed, hidden, missed)
 
 
 def _missed_share(influence: Influence, strain: Array) -> Array:

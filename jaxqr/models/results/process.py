@@ -31,7 +31,9 @@ def bands(fit: Fitted, terms: str | Sequence[str] | None, alpha: float) -> pd.Da
         places = np.flatnonzero(labels["term"] == term)
         covariance = found.require(places)[np.ix_(places, places)]
         level = SmallestPValue(covariance, fit._settings.seed).pointwise_level(alpha)
-        margins = critical_value(found.df[places], level) * found.errors[places]
+        pointwise = critical_value(found.df[places], alpha)
+        uniform = np.maximum(critical_value(_joint_df(fit)[places], level), pointwise)
+        margins = uniform * found.errors[places]
         estimates = found.coefficients[places]
         ends = {"conf_low": estimates - margins, "conf_high": estimates + margins}
         tables.append(labels.iloc[places].assign(estimate=estimates, **ends))
@@ -63,11 +65,19 @@ def process_test(fit: Fitted, terms: str | Sequence[str] | None, null: str) -> P
 
     ratios = estimates / np.sqrt(covariance.diagonal())
     statistics = sign * ratios if sign else np.abs(ratios)
-    pointwise = (1 if sign else 2) * stdtr(found.df[places], -statistics)
+    pointwise = (1 if sign else 2) * stdtr(_joint_df(fit)[places], -statistics)
     worst = int(np.lexsort((-statistics, pointwise))[0])
     pvalue = SmallestPValue(covariance, fit._settings.seed, not sign).joint_pvalue(pointwise[worst])
     level, column = divmod(worst, len(columns))
     return ProcessTest(float(statistics[worst]), pvalue, columns[column], float(fit.taus[level]))
+
+
+def _joint_df(fit: Fitted) -> np.ndarray:
+    """Without the allowance for errors of changing shape, which is too much far out in t's tail."""
+    found = fit.uncertainty
+    if fit.se != "sandwich" or found.sandwich is None:
+        return found.df
+    return 2 / np.maximum(2 / found.df - found.sandwich.missed_noise, 2 / max(fit.df_resid, 1))
 
 
 def _less_mean(values: np.ndarray, levels: int) -> np.ndarray:
