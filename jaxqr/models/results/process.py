@@ -65,9 +65,12 @@ def process_test(fit: Fitted, terms: str | Sequence[str] | None, null: str) -> P
 
     ratios = estimates / np.sqrt(covariance.diagonal())
     statistics = sign * ratios if sign else np.abs(ratios)
-    pointwise = (1 if sign else 2) * stdtr(_joint_df(fit)[places], -statistics)
+    sides = 1 if sign else 2
+    pointwise = sides * stdtr(_joint_df(fit)[places], -statistics)
     worst = int(np.lexsort((-statistics, pointwise))[0])
     pvalue = SmallestPValue(covariance, fit._settings.seed, not sign).joint_pvalue(pointwise[worst])
+    # As a band is never narrower than the pointwise interval.
+    pvalue = max(pvalue, sides * float(stdtr(found.df[places][worst], -statistics[worst])))
     level, column = divmod(worst, len(columns))
     return ProcessTest(float(statistics[worst]), pvalue, columns[column], float(fit.taus[level]))
 
