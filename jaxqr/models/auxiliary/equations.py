@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.moments import RegressionMoments
-from jaxqr.models.auxiliary import families, overlap
+from jaxqr.models.auxiliary import families
 from jaxqr.models.auxiliary.families import Regression
 from jaxqr.models.auxiliary.source import Conditions, covariance_root
 from jaxqr.models.inputs import frames
@@ -23,7 +23,8 @@ class OutsideFit(NamedTuple):
     root: np.ndarray  # of their covariance
     design: FormulaDesign
     columns: list[str]  # the formula's
-    fingerprints: np.ndarray  # of the rows that were used
+    y: np.ndarray  # of the rows that were used
+    X: np.ndarray
 
 
 def fit_outside(
@@ -54,9 +55,7 @@ def fit_outside(
         solved = likelihood_equations(rows, design, terms, family, np.full(len(terms), np.nan))
         theta, root = solved.theta, solved.root_from_design(shares, drawn.clusters, drawn.survey)
         root = root * np.sqrt(count / (count - len(terms)))
-    return OutsideFit(
-        pd.Series(theta, terms), root, design, plan.columns, overlap.fingerprints(y, X)
-    )
+    return OutsideFit(pd.Series(theta, terms), root, design, plan.columns, y, X)
 
 
 def likelihood_equations(

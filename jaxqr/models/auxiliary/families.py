@@ -1,7 +1,6 @@
 """The estimating equations of outside regressions, and their solution on rows at hand."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,8 +79,9 @@ class Regression(NamedTuple):
     @property
     def moment_data(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For `RegressionMoments`."""
-        factors = 1 if self.exposure is None else self.exposure[:, None]
-        return self.instruments * factors, self.Z, self.y
+        if self.exposure is None:
+            return self.instruments, self.Z, self.y
+        return self.instruments * self.exposure[:, None], self.Z, self.y
 
 
 def check_response(family: str, y: np.ndarray, name: str) -> None:
@@ -109,8 +109,9 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
 
     if family == "linear":
         return theta + move(rows.y - Z @ theta, 1)
-    mean = np.average(rows.y, weights=rows.weights)
-    level = np.log(mean + _LEAST_CURVATURE) if family == "poisson" else 0
+    level = 0
+    if family == "poisson":
+        level = np.log(np.average(rows.y, weights=rows.weights) + _LEAST_CURVATURE)
     theta = theta + move(level - Z @ theta, 1)
     with np.errstate(all="ignore"):
         for _ in range(_MOST_STEPS):
@@ -154,8 +155,15 @@ def fit_quantile(
     rows: Regression, tau: float, clusters: np.ndarray | None = None, survey: Survey | None = None
 ) -> QuantileFit:
     centred = rows.instruments[:, int(rows.intercept) :]
-    problem = Problem(centred, rows.y, np.array([tau]), rows.shares, intercept=rows.intercept)
-    problem = replace(problem, clusters=clusters, survey=survey)
+    problem = Problem(
+        centred,
+        rows.y,
+        np.array([tau]),
+        rows.shares,
+        clusters=clusters,
+        intercept=rows.intercept,
+        survey=survey,
+    )
     solution, back = driver.solve(problem), rows.centring
     found = solution.estimate
     covariance = np.asarray(np.nan if found.status else solution_sandwich(solution).covariance)

@@ -120,7 +120,7 @@ class ExternalRegression(Source):
             formula,
             found.coefficients,
             pd.DataFrame(found.root @ found.root.T, index=terms, columns=terms),
-            len(found.fingerprints),
+            len(found.y),
             family=family,
             tau=tau,
             exposure=exposure,
@@ -129,7 +129,7 @@ class ExternalRegression(Source):
         )
         # The design carries the outside data's levels, knots and centres over to the sample.
         fitted._design, fitted._root, fitted._columns = found.design, found.root, found.columns
-        fitted._rows = found.fingerprints if includes_sample is None else None
+        fitted._rows = overlap.fingerprints(found.y, found.X) if includes_sample is None else None
         return fitted
 
     def applied_to(self, frame: pd.DataFrame) -> "ExternalRegression":
