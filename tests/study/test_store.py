@@ -15,7 +15,7 @@ from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
 
-STORED = Path(__file__).parents[1] / "reference" / "stored_study" / "format1"
+STORED = Path(__file__).parents[1] / "reference" / "stored_study"
 LAYOUT = StudyLayout([{"shift": 0}, {"shift": 5}], ["mean"], ["x1"], [[]], [[[0.0]], [[5.0]]])
 
 
@@ -41,9 +41,10 @@ def no_figure(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["table", "tidy", "replicates"])
-def test_the_first_format_still_opens(name):
-    written = pd.read_csv(STORED / f"{name}.csv")
-    loaded = getattr(study.load(STORED), name)()[written.columns]
+@pytest.mark.parametrize("folder", ["format1", "format2"])
+def test_released_formats_still_open(folder, name):
+    written = pd.read_csv(STORED / folder / f"{name}.csv")
+    loaded = getattr(study.load(STORED / folder), name)()[written.columns].replace("", np.nan)
     pd.testing.assert_frame_equal(loaded, written, rtol=1e-12, check_dtype=False)
 
 
@@ -96,7 +97,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_another_studys_chunk_is_refused(tmp_path):
     run(tmp_path)
-    shutil.copy(next(STORED.glob("chunks/*")), tmp_path / "chunks" / "chunk-copied.npz")
+    shutil.copy(next(STORED.glob("format1/chunks/*")), tmp_path / "chunks" / "chunk-copied.npz")
     with pytest.raises(JaxqrError, match=r"chunk-copied\.npz belongs to a study with other"):
         run(tmp_path)
 
