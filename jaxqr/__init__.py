@@ -9,17 +9,17 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `jaxqr --help` imports neither JAX nor pandas.
 _HOMES = {
-    "rq": "jaxqr.models.api",
-    "cqr": "jaxqr.models.api",
-    "path": "jaxqr.models.api",
-    "table": "jaxqr.models.results.comparison",
-    "load": "jaxqr.models.storage.reading",
-    "quantile": "jaxqr.models.sample_quantile",
-    "ExternalRegression": "jaxqr.models.auxiliary.regression",
-    "KnownMeans": "jaxqr.models.auxiliary.means",
-    "KnownQuantiles": "jaxqr.models.auxiliary.quantiles",
-    "ReplicateWeights": "jaxqr.models.inputs.replicates",
-    "Moments": "jaxqr.models.auxiliary.custom",
+    "rq": "jaxqr.api",
+    "cqr": "jaxqr.api",
+    "path": "jaxqr.api",
+    "table": "jaxqr.results.comparison",
+    "load": "jaxqr.storage.reading",
+    "quantile": "jaxqr.sample_quantile",
+    "ExternalRegression": "jaxqr.auxiliary.regression",
+    "KnownMeans": "jaxqr.auxiliary.means",
+    "KnownQuantiles": "jaxqr.auxiliary.quantiles",
+    "ReplicateWeights": "jaxqr.inputs.replicates",
+    "Moments": "jaxqr.auxiliary.custom",
 }
 _SUBMODULES = ("core", "datasets", "sklearn", "study")
 
@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
 
 def _restore(version: int, record: Any) -> Any:
     """Pickles name this function, so it stays here."""
-    return import_module("jaxqr.models.storage.format").restore(version, record)
+    return import_module("jaxqr.storage.format").restore(version, record)
 
 
 def __dir__() -> list[str]:

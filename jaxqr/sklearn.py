@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from jaxqr.api import cqr, rq
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.options import FOLDS
-from jaxqr.models.api import cqr, rq
-from jaxqr.models.results.fit import Fit
+from jaxqr.results.fit import Fit
 from jaxqr.runtime.limits import check_design_size, penalised_width
 from jaxqr.runtime.triangular import first_dependence
 

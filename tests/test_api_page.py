@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import jaxqr
-from jaxqr.models.results.fit import Fit
+from jaxqr.results.fit import Fit
 
 PAGE = " ".join((Path(__file__).parents[1] / "docs/api.md").read_text("utf-8").split())
 PUBLIC = [

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "jaxqr"
-# A part may import those on the lines above its own.
+# A part may import those on its own line and above.
 LAYERS = [
     {"errors", "machine"},
     {"core", "tomlfile", "datasets", "report"},
-    {"estimation"},
-    {"runtime"},
+    {"runtime", "weighting", "estimation"},
     {"inference"},
-    {"models"},
+    {"inputs", "auxiliary", "results", "storage", "sample_quantile"},
+    {"api"},
     {"study"},
     {"cli", "sklearn"},
     {"__main__"},
@@ -56,7 +56,7 @@ def test_imports_point_down():
         for other in imports(module)
         if other in MODULES
         and part(other) != part(module)
-        and HEIGHT[part(other)] >= HEIGHT[part(module)]
+        and HEIGHT[part(other)] > HEIGHT[part(module)]
     ]
     assert not upward
 

@@ -18,11 +18,12 @@ import numpy as np
 from jax.experimental.topologies import get_topology_desc
 
 from jaxqr.core.numerics import traced
+from jaxqr.estimation import driver, resampling
 from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.nearby import find_nearby
 from jaxqr.estimation.problem import Problem
-from jaxqr.runtime import driver, resampling, staging
+from jaxqr.runtime import staging
 from jaxqr.study import config, configured, runner
 
 # An H100 SXM, in the terms of XLA's GpuTargetConfigProto.

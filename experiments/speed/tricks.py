@@ -11,8 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxqr.core.numerics import traced
-from jaxqr.estimation import noise
+from jaxqr.core.numerics import noise, traced
 from jaxqr.runtime.compiled import compiler_options
 
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from jaxqr import tomlfile
+from jaxqr.auxiliary.means import KnownMeans
+from jaxqr.auxiliary.quantiles import KnownQuantiles
+from jaxqr.auxiliary.regression import ExternalRegression
+from jaxqr.auxiliary.tables import as_tuple, cells
 from jaxqr.cli.columns import joined, wanted_by
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
-from jaxqr.models.auxiliary.means import KnownMeans
-from jaxqr.models.auxiliary.quantiles import KnownQuantiles
-from jaxqr.models.auxiliary.regression import ExternalRegression
-from jaxqr.models.auxiliary.tables import as_tuple, cells
 
 # A number, or numbers by the levels of one column after another.
 Figures = float | dict[str, float | dict[str, Any]]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxqr.cli.readers.reading import Wanted
-from jaxqr.models.inputs.formula.plan import FormulaPlan
+from jaxqr.inputs.formula.plan import FormulaPlan
 
 
 def wanted_by(

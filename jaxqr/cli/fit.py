@@ -93,8 +93,8 @@ def fit(
     """Fit a quantile or composite quantile regression to a data file."""
     from jaxqr.cli import columns, replicates, row_filter
     from jaxqr.cli.readers import files, reading
-    from jaxqr.models import arguments
-    from jaxqr.models.inputs.formula.syntax import parse
+    from jaxqr.inputs import arguments
+    from jaxqr.inputs.formula.syntax import parse
 
     # What can be refused without the data is refused before a long read.
     if tau and composite is not None:
@@ -143,7 +143,7 @@ def fit(
     if where is not None:
         frame = row_filter.apply(where, frame)
 
-    from jaxqr.models.api import cqr, rq
+    from jaxqr.api import cqr, rq
 
     options |= {"weights": weights, "cluster": cluster, "se": se and se.value}
     options |= {"strata": strata, "replicate_weights": published}
@@ -162,7 +162,7 @@ def fit(
 def _penalty(
     kind: Any, strength: Any, free: list[str] | None, folds: int | None, unscaled: bool, refit: bool
 ) -> dict[str, Any]:
-    from jaxqr.models.penalised.options import request_of
+    from jaxqr.results.penalised.options import request_of
 
     if kind is None:
         given = {"strength": strength, "free": free, "folds": folds, "refit": refit}

@@ -13,7 +13,7 @@ from jaxqr.report.tables import write_csv
 from jaxqr.report.text import for_terminal
 
 if TYPE_CHECKING:
-    from jaxqr.models.results.fit import Fit
+    from jaxqr.results.fit import Fit
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -27,7 +27,7 @@ def render(fit: "Fit", form: str, alpha: float, rows_read: int) -> str:
     for note in notes + fit.notes:
         print(for_terminal(note), file=sys.stderr)
     if form in ("latex", "markdown", "html"):
-        from jaxqr.models.results.comparison import table as side_by_side
+        from jaxqr.results.comparison import table as side_by_side
 
         return getattr(side_by_side(fit), f"to_{form}")().rstrip("\n") + "\n"
     if form == "csv":

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.replicates import TYPES, ReplicateWeights
+from jaxqr.inputs.replicates import TYPES, ReplicateWeights
 
 _NUMBERS, _SWITCHES = ("rho", "scale", "rscales", "df"), ("mse", "combined")
 

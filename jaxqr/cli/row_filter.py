@@ -13,9 +13,9 @@ import pandas as pd
 from jaxqr.cli.columns import joined
 from jaxqr.cli.readers.reading import Wanted
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.formula.expressions import python_factor
-from jaxqr.models.inputs.formula.factors import root_of
-from jaxqr.models.inputs.formula.names import Source, sources_of
+from jaxqr.inputs.formula.expressions import python_factor
+from jaxqr.inputs.formula.factors import root_of
+from jaxqr.inputs.formula.names import Source, sources_of
 
 _EXAMPLE = "as in \"age >= 18 and region == 'north'\", with backticks round a name with spaces"
 _COMPARISONS = {

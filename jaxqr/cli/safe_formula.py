@@ -3,8 +3,8 @@
 import ast
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.formula.expressions import Factor
-from jaxqr.models.inputs.formula.syntax import parse
+from jaxqr.inputs.formula.expressions import Factor
+from jaxqr.inputs.formula.syntax import parse
 
 TRANSFORMS = (
     *("C", "I", "Treatment", "exp", "log", "log2", "log10"),

@@ -12,9 +12,9 @@ from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
 from jaxqr.core.weighted import weighted_quantiles
 from jaxqr.estimation.bands import Bands, solve_in_bands
-from jaxqr.estimation.information import Calibration, Information, calibrate
 from jaxqr.estimation.nearby import Nearby, solve_nearby
 from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.weighting.calibration import Calibration, Information, calibrate
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
 WORKING_TOLERANCE = 1e-4

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace, pytree
-from jaxqr.estimation.information import Calibration, Information
 from jaxqr.estimation.options import Smoothing
 from jaxqr.estimation.survey import Survey
+from jaxqr.weighting.calibration import Calibration, Information
 
 
 @pytree

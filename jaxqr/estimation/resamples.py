@@ -1,10 +1,9 @@
 """The row weights of a bootstrap draw. Shapes stay fixed, whatever rows are drawn."""
 
-from jaxqr.core.numerics import Array, namespace
-from jaxqr.estimation import noise
-from jaxqr.estimation.information import calibrate_draw
+from jaxqr.core.numerics import Array, namespace, noise
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.survey import unit_codes, units_of
+from jaxqr.weighting.calibration import calibrate_draw
 
 REPLICATES = "replicates"  # the scheme whose draws are a survey's own replicate weights
 

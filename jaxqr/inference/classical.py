@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxqr.core.weighted import level_covariance
+from jaxqr.estimation.driver import Solution, solve_staged
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.residuals import (
     EPS,
@@ -25,7 +26,6 @@ from jaxqr.inference.residuals import (
     zero_tolerance,
 )
 from jaxqr.inference.steps import hall_sheather, normal_density
-from jaxqr.runtime.driver import Solution, solve_staged
 from jaxqr.runtime.triangular import triangular_factor
 
 _FAR = 40  # deviations, past which the normal density underflows

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.problem import Problem
-from jaxqr.runtime.driver import Solution
 from jaxqr.runtime.programs import run_compiled
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.survey import two_way
 from jaxqr.inference.classical import classical_covariance
 from jaxqr.inference.sandwich.assembly import Sandwich, sandwich
 from jaxqr.runtime import programs
-from jaxqr.runtime.driver import Solution
 
 
 class Method(NamedTuple):

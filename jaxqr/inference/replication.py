@@ -4,10 +4,10 @@ import numpy as np
 
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.resamples import REPLICATES
+from jaxqr.estimation.resampling import run_bootstrap
 from jaxqr.estimation.survey import replicate_deviations
-from jaxqr.runtime.driver import Solution
-from jaxqr.runtime.resampling import run_bootstrap
 
 
 def replicate_covariance(solution: Solution) -> np.ndarray:

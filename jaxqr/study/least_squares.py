@@ -8,9 +8,9 @@ from jax import Array
 
 from jaxqr.core.numerics.traced import gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
-from jaxqr.estimation.information import calibrate
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.resamples import resample
+from jaxqr.weighting.calibration import calibrate
 
 
 def with_intercept(X: Array) -> Array:

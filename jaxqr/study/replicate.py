@@ -16,7 +16,6 @@ from jax import Array, lax
 from jaxqr.core.status import Status
 from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate_each
-from jaxqr.estimation.information import Information, regression_information
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
 from jaxqr.inference.sandwich.assembly import sandwich
@@ -24,6 +23,7 @@ from jaxqr.inference.student import critical_value, two_sided
 from jaxqr.study import least_squares
 from jaxqr.study.config import Config, Estimator, Population, Resampling
 from jaxqr.study.outcomes import Outcome
+from jaxqr.weighting.calibration import Information, regression_information
 
 # The draws of one replicate are made in blocks of about this many bytes.
 BLOCK_BYTES = 2**25

@@ -13,11 +13,11 @@ from jax import Array
 from jaxqr.core.numerics import namespace
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.information import calibrate
 from jaxqr.study import replicate
 from jaxqr.study.config import Config
 from jaxqr.study.outcomes import Outcome, StudyLayout
 from jaxqr.study.untraced import UNTRACED_BYTES, fit_by_api, slopes_of
+from jaxqr.weighting.calibration import calibrate
 
 
 def begin(

@@ -25,7 +25,7 @@ def sample_of(data: Any) -> tuple[Any, Any]:
     """X and y, of a design's `(X, y)` or `(formula, frame)`. Either may have `aux` as a third."""
     parts = data[:2] if isinstance(data, tuple | list) and len(data) in (2, 3) else []
     if parts and isinstance(parts[0], str):
-        from jaxqr.models.inputs.formula.plan import build
+        from jaxqr.inputs.formula.plan import build
 
         return build(*parts)[:2]
     shapes = [np.shape(part) for part in parts]
@@ -39,7 +39,7 @@ def _seed(key: Array) -> int:
 
 
 def fit_by_api(estimator: Estimator, key: Array, X: Any, y: Any, **options: Any) -> Any:
-    from jaxqr.models.api import cqr, rq
+    from jaxqr.api import cqr, rq
 
     if estimator.penalty:
         options["strength"] = "cv" if estimator.strength is None else estimator.strength

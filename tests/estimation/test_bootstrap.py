@@ -10,13 +10,13 @@ from scipy import stats
 from scipy.special import expit
 
 from jaxqr.core import fit_smoothed
-from jaxqr.estimation import bootstrap, estimator, noise, resamples
+from jaxqr.core.numerics import noise
+from jaxqr.estimation import bootstrap, driver, estimator, resamples
 from jaxqr.estimation.bands import find_bands
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.nearby import find_nearby
 from jaxqr.estimation.problem import Problem
-from jaxqr.runtime import driver
-from jaxqr.runtime.resampling import run_bootstrap
+from jaxqr.estimation.resampling import run_bootstrap
 from jaxqr.runtime.staging import stage
 from jaxqr.study.config import find, read
 from jaxqr.study.replicate import Cell, Shape, draw_sample

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq, minimize_scalar
 
+from jaxqr.core.numerics import noise
 from jaxqr.core.status import Status
-from jaxqr.estimation import noise
-from jaxqr.estimation.information import (
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.inference.agreement import agreement_test
+from jaxqr.weighting.calibration import (
     Information,
     calibrate,
     calibrate_draw,
     regression_information,
 )
-from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.inference.agreement import agreement_test
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
 PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxqr import cqr, rq
-from jaxqr.estimation.information import Information, calibrate
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.sandwich.assembly import sandwich
+from jaxqr.weighting.calibration import Information, calibrate
 
 pytestmark = pytest.mark.usefixtures("x64")
 N = 160_000

@@ -10,8 +10,8 @@ from scipy.stats import norm
 
 import jaxqr
 from jaxqr import JaxqrError, cqr, rq
-from jaxqr.models.inputs.formula.plan import build
-from jaxqr.runtime.effects import reduction, solver
+from jaxqr.estimation.effects import reduction, solver
+from jaxqr.inputs.formula.plan import build
 
 
 def panel(firms=40, years=5, seed=0):

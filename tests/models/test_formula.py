@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr import JaxqrError
-from jaxqr.models.inputs.formula.migration import design_from_0_1_0
-from jaxqr.models.inputs.formula.plan import build
+from jaxqr.inputs.formula.migration import design_from_0_1_0
+from jaxqr.inputs.formula.plan import build
 
 DATA = households().assign(day=lambda data: pd.date_range("2020-01-01", periods=len(data)))
 DATA["net pay"] = DATA["pay.gross"] = DATA["log"] = DATA["w"]
@@ -149,7 +149,7 @@ def test_columns_and_names_are_those_of_formulaic(terms):
 def test_plain_formulas_do_not_import_formulaic():
     script = """
 import sys
-from jaxqr.models.inputs.formula.plan import build
+from jaxqr.inputs.formula.plan import build
 build("np.log(y) ~ x * C(g) + I(x**2)", {"y": [1, 2, 3], "x": [1, 2, 4], "g": list("aba")})
 assert not {"formulaic", "narwhals", "matplotlib"} & set(sys.modules)
 """

@@ -11,7 +11,7 @@ import jaxqr
 from jaxqr import JaxqrError
 from jaxqr.core.data import as_data
 from jaxqr.core.solvers.penalised.fits import solve_smoothed_l1
-from jaxqr.runtime.penalised import choice
+from jaxqr.estimation.penalised import choice
 
 KINDS = ["lasso", "adaptive", "scad", "mcp"]
 

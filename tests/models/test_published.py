@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, cqr, rq
-from jaxqr.estimation.moments import RegressionMoments
+from jaxqr.weighting.moments import RegressionMoments
 
 R = json.loads((Path(__file__).parents[1] / "reference/survey.json").read_text())
 

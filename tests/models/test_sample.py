@@ -5,8 +5,8 @@ from households import households
 
 import jaxqr
 from jaxqr import JaxqrError
-from jaxqr.models.inputs.sample import from_arrays
-from jaxqr.models.inputs.sampling import Sampling
+from jaxqr.inputs.sample import from_arrays
+from jaxqr.inputs.sampling import Sampling
 from jaxqr.runtime import compiled
 
 

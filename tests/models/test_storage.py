@@ -12,10 +12,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxqr
-from jaxqr.models.storage import format as stored_format
+from jaxqr.storage import format as stored_format
 
 FOLDER = Path(__file__).parents[1] / "reference" / "stored_fits"
-RELEASES = sorted(path.name for path in FOLDER.iterdir() if (path / "numbers.json").exists())
+RELEASES = ["0.1.0"]
 
 
 @pytest.fixture

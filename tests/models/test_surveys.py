@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxqr import JaxqrError, KnownMeans, ReplicateWeights, cqr, rq
-from jaxqr.estimation import noise
+from jaxqr.core.numerics import noise
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.survey import covariance_of_sum, two_way
 

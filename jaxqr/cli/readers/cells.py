@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxqr.cli.readers.reading import Dialect, Wanted, tidied
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.formula.expressions import spelt
+from jaxqr.inputs.formula.expressions import spelt
 
 # Not "-", which accountants write for zero, nor "None", which is a fair name for a level.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxqr.cli.readers import cells, delimited, excel
 from jaxqr.cli.readers.reading import Choose, Dialect, Wanted, places
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs import frames
+from jaxqr.inputs import frames
 from jaxqr.runtime.limits import check_design_size
 
 _OTHER_FORMATS = {".xls", ".ods", ".sav", ".rds", ".rdata", ".sas7bdat", ".json", ".gz", ".zip"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from jaxqr.errors import JaxqrError
-from jaxqr.models.inputs.frames import no_such_column
+from jaxqr.inputs.frames import no_such_column
 
 TOP_ROWS = 101  # among which the header is looked for
 # The columns that a fit needs, each with whether it is only a factor's or a cluster's labels.

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr.core.numerics import eager
+from jaxqr.estimation.effects.columns import over_levels
+from jaxqr.estimation.effects.driver import Absorbed, shared_levels
+from jaxqr.estimation.effects.panel import Panel
+from jaxqr.estimation.effects.solver import Line
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.effects.curvature import curvature_at
 from jaxqr.inference.methods import residual_df, two_way_sandwich
 from jaxqr.inference.sandwich.assembly import Sandwich
 from jaxqr.runtime.blas import one_blas_thread
-from jaxqr.runtime.effects.columns import over_levels
-from jaxqr.runtime.effects.driver import Absorbed, shared_levels
-from jaxqr.runtime.effects.panel import Panel
-from jaxqr.runtime.effects.solver import Line
 
 # A slope has no standard error once one cluster makes up this share of its variance.
 _MOST_SHARE = 0.8

@@ -12,11 +12,11 @@ import numpy as np
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import spread_rows
 from jaxqr.core.tolerances import tolerances
+from jaxqr.estimation.effects.columns import EffectColumns, Reduced, over_levels
+from jaxqr.estimation.effects.groups import Groups
+from jaxqr.estimation.effects.panel import Panel
+from jaxqr.estimation.effects.solver import Line
 from jaxqr.inference.steps import hall_sheather
-from jaxqr.runtime.effects.columns import EffectColumns, Reduced, over_levels
-from jaxqr.runtime.effects.groups import Groups
-from jaxqr.runtime.effects.panel import Panel
-from jaxqr.runtime.effects.solver import Line
 
 _SMALL = tolerances(np.float64)
 _FITTED_ROUNDINGS = 16

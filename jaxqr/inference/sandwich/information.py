@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.weighted import effective_size
-from jaxqr.estimation.information import Calibration, Information
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.sandwich.clusters import Clusters
 from jaxqr.inference.sandwich.design import MOST_LEVERAGE
+from jaxqr.weighting.calibration import Calibration, Information
 
 # Fitted to simulations with 1 to 20 regressors, at n = 200 and 1,000.
 _VERTEX_ROWS, _VERTEX_ROWS_PER_COEFFICIENT = 3.8, 0.6

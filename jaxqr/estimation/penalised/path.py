@@ -1,0 +1,202 @@
+"""A penalised problem's answers along a sequence of strengths."""
+
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from functools import cached_property
+from statistics import NormalDist
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.data import Data
+from jaxqr.core.numerics import eager
+from jaxqr.core.pilot import bandwidth_rule
+from jaxqr.core.solvers.level_weights import is_idle
+from jaxqr.core.solvers.penalised.scaling import column_units, robust_scale
+from jaxqr.core.tolerances import tolerances
+from jaxqr.core.weighted import effective_size, weighted_quantiles
+from jaxqr.estimation.estimator import exact_intercepts
+from jaxqr.estimation.options import smoothing_of
+from jaxqr.estimation.penalised.columns import standardised
+from jaxqr.estimation.penalised.lasso import Lasso, scalable
+from jaxqr.estimation.penalised.penalties import Penalty
+from jaxqr.estimation.penalised.screening import Solved
+from jaxqr.estimation.problem import Problem
+from jaxqr.runtime.limits import MAX_COLUMNS
+from jaxqr.runtime.triangular import first_dependence
+
+_ROWS_PER_COLUMN = 2  # with fewer, an unpenalised fit is too noisy to go by
+_PILOT_ROWS = 4096
+# A pilot lets in by chance this share of the idle columns, or of the rows if those are fewer.
+_IDLE_SHARE = 0.05
+_MOST_REWEIGHTINGS, _SETTLED_SHARES = 5, 1e-3
+# A default path ends at the lesser of these shares of its first strength and the gradient's noise.
+_TALL_ENDS, _WIDE_ENDS = (0.01, 0.1), (0.05, 0.5)
+_CROWDED_END = 0.4
+_TIED = tolerances(np.dtype(float)).negligible
+
+
+class Trace(NamedTuple):
+    """In the user's units, with a row for each strength."""
+
+    strengths: np.ndarray  # (S,) decreasing
+    intercepts: np.ndarray  # (S, K)
+    slopes: np.ndarray  # (S, p)
+    l1: np.ndarray  # (S, p) the weight on each |β_j| under which the fit is optimal
+    bandwidth: float
+
+    def at(self, place: int) -> "Trace":
+        strengths, intercepts, slopes, l1 = (part[place : place + 1] for part in self[:4])
+        return Trace(strengths, intercepts, slopes, l1, self.bandwidth)
+
+
+class Pilot(NamedTuple):
+    scale: float  # of the residuals, in the units of y
+    columns: int  # how many it uses
+    tied: bool  # whether half of the weight lies on it
+
+
+class Tracer:
+    """A problem of one level, or a composite one. Its auxiliary information is in its weights."""
+
+    def __init__(self, problem: Problem, penalty: Penalty) -> None:
+        self.problem, self.penalty = problem, penalty
+        weights = problem.weights / problem.weights.sum()
+        self.given = Data(problem.X, problem.y, problem.taus, weights)
+        active, self.levels = self.given, np.ones(len(problem.taus), bool)
+        if problem.level_weights is not None:
+            self.levels = ~is_idle(problem.level_weights)
+            shares = problem.level_weights[self.levels]
+            active = active._replace(
+                taus=problem.taus[self.levels], level_weights=shares / shares.mean()
+            )
+        self.data, self.scaling = standardised(active, problem.intercept)
+        self.rows = float(effective_size(weights))
+        self.wide = self.rows < _ROWS_PER_COLUMN * (problem.X.shape[1] + 1)
+
+    def _factors(self, standardize: bool) -> np.ndarray:
+        """The lasso's s_j in standard units: 0 for a free column, infinite for an empty one."""
+        units, factors = self.scaling.units, 1 / self.scaling.units
+        if standardize and self.problem.intercept:
+            factors = np.ones(len(units))
+        elif standardize:
+            # A constant column has no deviation, and goes free as an intercept would.
+            factors = np.nan_to_num(column_units(self.data.X, self.data.weights, True)[1], posinf=0)
+        return np.where(np.isinf(units), np.inf, np.where(self.penalty.free, 0, factors))
+
+    def _light_fit(self, lasso: Lasso) -> Solved:
+        rows, p = effective_size(lasso.data.weights), len(lasso.factors)
+        chance = min(_IDLE_SHARE, _IDLE_SHARE * rows / p)
+        return lasso.descend(-NormalDist().inv_cdf(chance / 2) * lasso.noise, lasso.top).solved
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        """From a light lasso at the median, which exists however many the columns are."""
+        data = self.data.subsample(_PILOT_ROWS)._replace(taus=np.full(1, 0.5), level_weights=None)
+        data = data._replace(X=np.asfortranarray(data.X))
+        solved = self._light_fit(Lasso(data, self.problem.intercept, self._factors(True), 0, ""))
+        residuals = data.y - data.X @ solved.coefficients[1:] - solved.coefficients[0]
+        residuals[abs(residuals) < _TIED] = 0
+        scale = float(robust_scale(residuals, data.weights) * self.scaling.scale)
+        columns = int(np.count_nonzero(solved.coefficients[1:]))
+        # An exact fit passes through the rows of its basis, ties or none.
+        rest = np.ones(len(residuals), bool)
+        rest[solved.pairs] = False
+        on_fit = data.weights[rest] @ (residuals[rest] == 0)
+        return Pilot(scale, columns, bool(on_fit >= data.weights[rest].sum() / 2))
+
+    @cached_property
+    def bandwidth(self) -> float:
+        if self.problem.smoothing != "auto":
+            return float(self.problem.bandwidth) * (self.problem.smoothing == "given")
+        used = self.data._replace(X=self.data.X[:, : self.pilot.columns])
+        return 0.0 if self.pilot.tied else float(bandwidth_rule(self.pilot.scale, used))
+
+    @property
+    def settled(self) -> Problem:
+        """The problem with its bandwidth chosen."""
+        width = self.bandwidth
+        return replace(self.problem, bandwidth=width, smoothing=smoothing_of(width))
+
+    @cached_property
+    def lasso(self) -> Lasso:
+        def with_factors(factors: np.ndarray) -> Lasso:
+            width = self.bandwidth / self.scaling.scale
+            return Lasso(self.data, self.problem.intercept, factors, width, self.problem.kernel)
+
+        factors = self._factors(self.penalty.standardize)
+        if self.penalty.kind != "adaptive":
+            return with_factors(factors)
+        first = with_factors(self._factors(True))
+        solved = first.descend(0, first.top).solved if self._identified else self._light_fit(first)
+        sizes = factors * abs(first.slopes(solved)) * self.scaling.scale
+        return with_factors(np.where(scalable(factors), factors / sizes**2, factors))
+
+    @property
+    def _identified(self) -> bool:
+        """Whether an unpenalised fit is worth going by."""
+        varied = np.isfinite(self.scaling.units)
+        if self.wide or not 0 < varied.sum() <= MAX_COLUMNS:
+            return False
+        return not first_dependence(self.data.X[:, varied], self.problem.intercept)
+
+    def default_strengths(self, count: int) -> np.ndarray:
+        """From where the first slope enters to where noise alone would let most of them in."""
+        lasso, ends = self.lasso, _WIDE_ENDS if self.wide else _TALL_ENDS
+        plain = self._factors(self.penalty.standardize)
+        plain = plain[scalable(plain)]
+        noise = lasso.noise / (plain.max() if len(plain) else 1)
+        if self.penalty.kind == "adaptive":
+            # The weight of a slope that is one standard error from 0.
+            noise *= self.pilot.scale**2 / self.rows
+        first = lasso.top.strength or noise
+        last = min(ends[0] * first, ends[1] * noise)
+        if self.penalty.kind != "adaptive" and len(plain) > self.rows:
+            # Here noise alone lets in a column for each row. Further on, fits only interpolate.
+            crowded = -NormalDist().inv_cdf(self.rows / len(plain) / 2) * noise
+            last = max(last, _CROWDED_END * min(crowded, first))
+        return np.geomspace(first, last, count)
+
+    def trace(self, strengths: np.ndarray, ended: Event | None = None) -> Trace:
+        """`strengths` decrease. Another thread may stop the work, by setting `ended`."""
+        lasso, stop, found, weights = self.lasso, self.lasso.top, [], []
+        reweighted: list[Solved] = []
+        for strength in strengths:
+            if ended is not None and ended.is_set():
+                raise CancelledError
+            stop = lasso.descend(strength, stop)
+            solved, penalties = stop.solved, lasso.penalties(strength)
+            if self.penalty.concave and strength > 0:
+                solved, penalties = self._reweight(strength, solved, reweighted)
+            found.append(solved.coefficients)
+            weights.append(penalties)
+        fitted, slopes = self.scaling.to_user(np.array(found))
+        intercepts = np.array(list(map(self._intercepts, fitted, slopes)))
+        l1 = np.array(weights) * self.scaling.units
+        return Trace(strengths, intercepts, slopes + 0.0, l1, self.bandwidth)
+
+    def _intercepts(self, fitted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """As in an unpenalised fit, a level without weight gets its quantile of the residuals."""
+        given = self.given
+        if not self.levels.all():
+            every = weighted_quantiles(given.y - given.X @ slopes, given.weights, given.taus)
+            fitted = eager.put(every, self.levels, fitted)
+        return exact_intercepts(self.settled, given, fitted, slopes[None])
+
+    def _reweight(
+        self, strength: float, solved: Solved, starts: list[Solved]
+    ) -> tuple[Solved, np.ndarray]:
+        """`starts` holds each turn's answer at the last strength, and is brought up to date."""
+        lasso = self.lasso
+        plain, used = lasso.penalties(strength), np.ones(len(lasso.factors))
+        unit = strength * self.pilot.scale / self.scaling.scale
+        for turn in range(_MOST_REWEIGHTINGS):
+            slopes = abs(lasso.slopes(solved))
+            shares = self.penalty.shares(np.where(slopes > 0, lasso.factors * slopes / unit, 0))
+            if abs(shares - used).max() < _SETTLED_SHARES:
+                break
+            used = shares
+            solved = lasso.solve(plain * used, starts[turn] if turn < len(starts) else solved)
+            starts[turn : turn + 1] = [solved]
+        return solved, plain * used

@@ -1,1 +1,0 @@
-"""`rq` and `cqr`: formulas, input checks, auxiliary information and results."""

@@ -1,0 +1,192 @@
+"""`table`: models or levels side by side, as in a paper."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.errors import JaxqrError
+from jaxqr.inputs import arguments
+from jaxqr.inputs.terms import columns_named, listed, no_such_term, term_names
+from jaxqr.report.summary import wrapped
+from jaxqr.report.tables import Grid, as_html, as_latex, as_markdown, html_block
+from jaxqr.report.text import typeset
+from jaxqr.results.fitted import Fitted
+
+DIGITS = 4
+_NO_ERROR = "(-)"
+
+
+class Comparison:
+    """What `table` returns. It prints as text, and shows as a table in a notebook."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        lacking = any(_NO_ERROR in row for row in grid.rows)
+        self._note = "Standard errors in brackets" + f"; {_NO_ERROR} if none exists" * lacking + "."
+
+    def __repr__(self) -> str:
+        return f"{wrapped(self._grid)}\n{self._note}"
+
+    def to_markdown(self) -> str:
+        return f"{as_markdown(self._grid)}\n{self._note}\n"
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs no package, to put in a `table` of your own."""
+        return as_latex(self._grid, typeset, self._note)
+
+    def to_html(self) -> str:
+        return html_block([as_html(self._grid), f"<p>{escape(self._note)}</p>"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """The cells as text. A standard error's row, under its estimate's, has an empty label."""
+        rows = [*self._grid.rows, *self._grid.footer]
+        labels = pd.Index([row[0] for row in rows], name="term")
+        return pd.DataFrame([row[1:] for row in rows], labels, self._grid.header[1:])
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+
+class _Column(NamedTuple):
+    fit: Fitted
+    level: int  # 0 for a composite fit, whose levels share one column
+    name: str
+
+
+def table(
+    fits: Fitted | Sequence[Fitted] | Mapping[str, Fitted],
+    terms: str | Sequence[str] | None = None,
+    names: Sequence[str] | None = None,
+    *,
+    digits: int = DIGITS,
+) -> Comparison:
+    """Fits side by side: a column for each level of `rq`, and one for the slopes of `cqr`.
+
+    Args:
+        fits: A fit, a list of fits, or a dict from name to fit.
+        terms: The coefficients to show, in order. A formula's term, such as "C(region)", stands
+            for all its columns.
+        names: A heading for each fit, or for each column. By default the fits are numbered.
+        digits: Significant digits. An estimate that dwarfs its error gets more.
+    """
+    if isinstance(fits, Mapping):
+        names = list(map(str, fits)) if names is None else names
+        fits = list(fits.values())
+    fits = list(fits) if isinstance(fits, Iterable) else [fits]
+    if not fits or not all(isinstance(fit, Fitted) for fit in fits):
+        raise JaxqrError("table takes a list of fits, as rq and cqr return them")
+    columns = _columns(fits, [names] if isinstance(names, str) else names)
+    rows = _rows(columns, _shown(fits, terms), arguments.whole_number(digits, "digits", least=1))
+    facts = [_facts(column) for column in columns]
+    labels = [label for label in facts[0] if any(each[label] for each in facts)]
+    footer = [[label, *(each[label] for each in facts)] for label in labels]
+    return Comparison(Grid(["", *(column.name for column in columns)], rows, footer=footer))
+
+
+def levels_side_by_side(fit: Fitted, terms: list[str], levels: Iterable[int]) -> Grid:
+    """For a summary, which states the other facts itself."""
+    columns = [_Column(fit, level, f"{fit.taus[level]:.4g}") for level in levels]
+    footer = [["Pseudo-R2", *map(_pseudo_r_squared, columns)]]
+    header = ["tau", *(column.name for column in columns)]
+    return Grid(header, _rows(columns, terms, DIGITS), footer=footer)
+
+
+def _columns(fits: list[Fitted], names: Sequence[str] | None) -> list[_Column]:
+    counts = [1 if fit.problem.composite else len(fit.taus) for fit in fits]
+    places = [(number, level) for number, count in enumerate(counts) for level in range(count)]
+    if names is not None and len(names := list(names)) not in (len(fits), len(places)):
+        raise JaxqrError(f"names has {len(names)} entries; give one for each of {len(fits)} fits")
+    columns = []
+    for place, (number, level) in enumerate(places):
+        tau = f"tau = {fits[number].taus[level]:.4g}"
+        if names is not None and len(names) == len(places):
+            name = str(names[place])
+        elif names is None and len(fits) == 1 < len(places):
+            name = tau
+        else:
+            name = f"({number + 1})" if names is None else str(names[number])
+            name += f", {tau}" * (counts[number] > 1)
+        columns.append(_Column(fits[number], level, name))
+    return columns
+
+
+def _shown(fits: list[Fitted], terms: str | Sequence[str] | None) -> list[str]:
+    known = [(fit.layout.terms, fit.sample.design.groups) for fit in fits]
+    if terms is None:
+        every = dict.fromkeys(column for fit in fits for column in fit._usual_terms)
+        return sorted(every, key=lambda column: column != "Intercept")
+    shown: list[str] = []
+    for name in listed(terms):
+        if not (found := [column for each in known for column in columns_named(name, *each)]):
+            every = dict.fromkeys(term for each in known for term in term_names(*each))
+            raise no_such_term(name, list(every))
+        shown += found
+    return list(dict.fromkeys(shown))
+
+
+def _rows(columns: list[_Column], terms: list[str], digits: int) -> list[list[str]]:
+    rows = [[label] for term in terms for label in (term, "")]
+    for fit, level, _ in columns:
+        own = fit.layout.terms
+        places = dict(zip(own, fit.layout.positions(own)[level], strict=True))
+        estimates, errors = fit.uncertainty.coefficients, fit.uncertainty.errors
+        for row, term in enumerate(terms):
+            j = places.get(term)
+            above, below = ("", "") if j is None else _cells(estimates[j], errors[j], digits)
+            rows[2 * row].append(above)
+            rows[2 * row + 1].append(below)
+    return rows
+
+
+def _cells(estimate: float, error: float, digits: int) -> tuple[str, str]:
+    if math.isnan(error):
+        return _rounded(estimate, digits), _NO_ERROR
+    # An estimate is shown at least to the second digit of its error.
+    needed = 1 + math.ceil(math.log10(1 + abs(estimate / error)))
+    return _rounded(estimate, min(15, max(digits, needed))), f"({_rounded(error, digits)})"
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Trailing zeros stay, and only very large or small numbers get an exponent.
+
+    >>> [_rounded(value, 4) for value in (0.5, -123456.7, 0.0, 3e-9)]
+    ['0.5000', '-123457', '0', '3.000e-09']
+    """
+    if value == 0:
+        return "0"
+    scientific = f"{value:.{digits - 1}e}"
+    exponent = int(scientific.partition("e")[2])
+    return f"{value:.{max(0, digits - 1 - exponent)}f}" if -5 < exponent < 12 else scientific
+
+
+def count_clusters(fit: Fitted) -> str:
+    sets = fit.problem.clusters, fit.problem.design.crossed
+    return " by ".join(f"{codes.max() + 1:,}" for codes in sets if codes is not None)
+
+
+def _facts(column: _Column) -> dict[str, str]:
+    fit, rows, survey = column.fit, column.fit.sample.rows, column.fit.problem.design
+    composite = fit.problem.composite
+    return {
+        "Response": fit.sample.design.response,
+        "Level": f"{len(fit.taus)} levels" if composite else f"{fit.taus[column.level]:.4g}",
+        "Rows": f"{fit.nobs:,}",
+        "Clusters": count_clusters(fit),
+        "Strata": "" if survey.strata is None else f"{survey.strata.max() + 1:,}",
+        "Weights": "" if rows.weights is None else "yes",
+        "Auxiliary information": "" if fit.problem.information is None else "yes",
+        "Method": ("cqr" if composite else "rq")
+        + (", smoothed" if fit.bandwidth else ", exact")
+        + fit._qualifier,
+        "Standard errors": fit.se,
+        "Pseudo-R2": _pseudo_r_squared(column),
+    }
+
+
+def _pseudo_r_squared(column: _Column) -> str:
+    share = np.atleast_1d(column.fit.prsquared)[column.level]
+    return "" if math.isnan(share) else f"{round(share, 3) + 0.0:.3f}"

@@ -1,0 +1,1 @@
+"""Steps from row weights to row weights, which every bootstrap draw repeats."""
