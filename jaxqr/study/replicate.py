@@ -4,8 +4,6 @@ The sample size, the outside size and the error law are runtime values, so that 
 many cells. Rows past them have zero weight.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,21 +12,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr.core.status import Status
-from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate_each
-from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
 from jaxqr.inference.sandwich.assembly import sandwich
 from jaxqr.inference.student import critical_value, two_sided
 from jaxqr.study import least_squares
 from jaxqr.study.config import Config, Estimator, Population, Resampling
+from jaxqr.study.draws import estimator_footprint, replicate_draws
 from jaxqr.study.outcomes import Outcome
 from jaxqr.weighting.calibration import Information, regression_information
-
-# The draws of one replicate are made in blocks of about this many bytes.
-BLOCK_BYTES = 2**25
-# The simplex method holds several arrays of all rows at all levels, where Newton's holds one.
-_EXACT_COPIES = 3
 
 
 class Cell(NamedTuple):
@@ -151,13 +144,7 @@ def _outcome(
     outcome = Outcome(slopes, status=fit.status)
 
     if estimator.bootstrapped:
-        draw = least_squares.bootstrap_draw if ols else partial(bootstrap_draw, slopes_only=True)
-        high, low = jax.random.key_data(key).astype(jnp.uint64)[:2]
-        draws = _in_blocks(
-            jax.vmap(partial(draw, problem, fit, high << 32 | low, scheme=bootstrap.scheme)),
-            bootstrap.draws,
-            _draw_bytes(estimator, *problem.X.shape),
-        )
+        draws = replicate_draws(estimator, problem, fit, bootstrap, key)
         infeasible = draws.out_of_reach | (draws.status == Status.INFEASIBLE)
         outcome = outcome._replace(
             infeasible_resamples=infeasible.sum(),
@@ -198,29 +185,10 @@ def footprint(config: Config, shape: Shape) -> tuple[int, int]:
     p, draws = len(config.design.slopes), config.bootstrap.draws
     work = memory = 32 * (shape.n + shape.N) * (p + 1)
     for each in config.singles:
-        fit = _draw_bytes(each, shape.n, p)
-        work += fit * (4 + draws * each.bootstrapped)
-        copies = _EXACT_COPIES if each.smoothing == "exact" else 1
-        memory += copies * fit * (1 + _block(draws, fit) * each.bootstrapped)
+        own_work, own_memory = estimator_footprint(each, shape.n, p, draws)
+        work, memory = work + own_work, memory + own_memory
     return work, memory
 
 
 def _first(count: Any, rows: int) -> Array:
     return (jnp.arange(rows) < count).astype(float)
-
-
-def _draw_bytes(estimator: Estimator, n: int, p: int) -> int:
-    return 8 * n * (len(estimator.taus) + 2 * p + 6)
-
-
-def _block(draws: int, draw_bytes: int) -> int:
-    blocks = min(draws, -(-draws * draw_bytes // BLOCK_BYTES))
-    return -(-draws // blocks)
-
-
-def _in_blocks(resample: Callable[[Array], Draws], draws: int, draw_bytes: int) -> Draws:
-    block = _block(draws, draw_bytes)
-    if block == draws:
-        return resample(jnp.arange(draws))
-    blocks = lax.map(resample, jnp.arange(draws + -draws % block).reshape(-1, block))
-    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:draws], blocks)

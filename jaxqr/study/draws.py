@@ -1,0 +1,57 @@
+"""The bootstrap of one replicate, traced."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.study import least_squares
+from jaxqr.study.config import Estimator, Resampling
+
+# The draws of one replicate are made in blocks of about this many bytes.
+BLOCK_BYTES = 2**25
+# The simplex method holds several arrays of all rows at all levels, where Newton's holds one.
+_EXACT_COPIES = 3
+
+
+def replicate_draws(
+    estimator: Estimator, problem: Problem, fit: Estimate, bootstrap: Resampling, key: Array
+) -> Draws:
+    """The draws' intercepts are left smoothed, since a study reports only slopes."""
+    ols = estimator.method == "ols"
+    draw = least_squares.bootstrap_draw if ols else partial(bootstrap_draw, slopes_only=True)
+    high, low = jax.random.key_data(key).astype(jnp.uint64)[:2]
+    return _in_blocks(
+        jax.vmap(partial(draw, problem, fit, high << 32 | low, scheme=bootstrap.scheme)),
+        bootstrap.draws,
+        _draw_bytes(estimator, *problem.X.shape),
+    )
+
+
+def estimator_footprint(estimator: Estimator, n: int, p: int, draws: int) -> tuple[int, int]:
+    """Roughly, the bytes that a fit and any draws work through, and those held at once."""
+    fit = _draw_bytes(estimator, n, p)
+    copies = _EXACT_COPIES if estimator.smoothing == "exact" else 1
+    work = fit * (4 + draws * estimator.bootstrapped)
+    return work, copies * fit * (1 + _block(draws, fit) * estimator.bootstrapped)
+
+
+def _draw_bytes(estimator: Estimator, n: int, p: int) -> int:
+    return 8 * n * (len(estimator.taus) + 2 * p + 6)
+
+
+def _block(draws: int, draw_bytes: int) -> int:
+    blocks = min(draws, -(-draws * draw_bytes // BLOCK_BYTES))
+    return -(-draws // blocks)
+
+
+def _in_blocks(resample: Callable[[Array], Draws], draws: int, draw_bytes: int) -> Draws:
+    block = _block(draws, draw_bytes)
+    if block == draws:
+        return resample(jnp.arange(draws))
+    blocks = lax.map(resample, jnp.arange(draws + -draws % block).reshape(-1, block))
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:draws], blocks)
