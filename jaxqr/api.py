@@ -43,6 +43,7 @@ def rq(
     *,
     strata: Any = None,
     replicate_weights: Any = None,
+    subset: Any = None,
     draws: int = _DRAWS,
     kernel: str = "logistic",
     adjusted: bool = False,
@@ -72,6 +73,8 @@ def rq(
         strata: Labels of the strata within which the rows or clusters were drawn; or a list of
             columns, whose combinations are the strata.
         replicate_weights: A survey's `ReplicateWeights`, in place of its strata and clusters.
+        subset: The rows to fit, as true and false in a column or an array. Lags are taken first,
+            and a stratified design keeps the other rows' units.
         draws: The number of draws of `se="boot"`.
         kernel: The smoothing kernel: "logistic", "gaussian", "epanechnikov" or "uniform".
         adjusted: Use adjusted empirical likelihood, which always has weights but may miss the
@@ -85,7 +88,7 @@ def rq(
     """
     return _fit(
         formula, data, arguments.quantile_levels(tau, "tau"),
-        Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
+        Sampling(weights, cluster, strata, replicate_weights, subset), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
         composite=False, several=np.ndim(tau) > 0,
         request=request_of(penalty, strength, free, standardize, folds),
@@ -105,6 +108,7 @@ def cqr(
     *,
     strata: Any = None,
     replicate_weights: Any = None,
+    subset: Any = None,
     draws: int = _DRAWS,
     kernel: str = "logistic",
     adjusted: bool = False,
@@ -128,7 +132,7 @@ def cqr(
     taus = arguments.composite_levels(levels)
     return _fit(
         formula, data, taus,
-        Sampling(weights, cluster, strata, replicate_weights), aux, bandwidth,
+        Sampling(weights, cluster, strata, replicate_weights, subset), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
         composite=True, several=True, level_weights=weighting.checked(level_weights, levels, taus),
         request=request_of(penalty, strength, free, standardize, folds),
@@ -149,6 +153,7 @@ def path(
     cluster: Any = None,
     strata: Any = None,
     replicate_weights: Any = None,
+    subset: Any = None,
     free: Any = None,
     standardize: bool = True,
     kernel: str = "logistic",
@@ -170,7 +175,7 @@ def path(
     taus = arguments.composite_levels(levels) if composite else taus
     return _fit(
         formula, data, taus,
-        Sampling(weights, cluster, strata, replicate_weights), aux,
+        Sampling(weights, cluster, strata, replicate_weights, subset), aux,
         ("auto" if composite else 0) if bandwidth is None else bandwidth,
         Settings(None, _DRAWS, 0), kernel, adjusted, intercept, _callers_variables(),
         composite=composite, several=composite,

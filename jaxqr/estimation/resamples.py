@@ -2,7 +2,7 @@
 
 from jaxqr.core.numerics import Array, namespace, noise
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.estimation.survey import unit_codes, units_of
+from jaxqr.estimation.survey import Survey, unit_codes, units_of
 from jaxqr.weighting.calibration import calibrate_draw
 
 REPLICATES = "replicates"  # the scheme whose draws are a survey's own replicate weights
@@ -14,23 +14,23 @@ def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
     Two sets of clusters are drawn apart, and their factors multiplied (Owen 2007).
     """
     weights, survey = problem.weights, problem.design
-    factors = _factors(weights, problem.clusters, survey.strata, seed, scheme)
+    factors = _factors(weights, problem.clusters, survey, seed, scheme)
     if survey.crossed is not None:
         second = noise.draw_seed(seed, namespace(seed).int64(1))
-        factors = factors * _factors(weights, survey.crossed, None, second, scheme)
+        factors = factors * _factors(weights, survey.crossed, Survey(), second, scheme)
     return weights * factors
 
 
 def _factors(
-    weights: Array, clusters: Array | None, strata: Array | None, seed: Array, scheme: str
+    weights: Array, clusters: Array | None, survey: Survey, seed: Array, scheme: str
 ) -> Array:
     xp = namespace(seed, weights)
     positions = xp.arange(weights.shape[0], dtype=xp.int32)
     uniform, codes = noise.uniforms(seed, positions), unit_codes(weights, clusters)
     if scheme == "exponential":
         factors = -xp.log(uniform)
-    elif strata is not None:
-        factors = _within_strata(strata, codes, weights, uniform)
+    elif survey.strata is not None:
+        factors = _within_strata(survey, codes, weights, seed)
     else:
         units = xp.where(weights > 0, codes, 0).max() + 1
         # Padding rows pick a place past the end, which is not counted.
@@ -39,16 +39,18 @@ def _factors(
     return factors if clusters is None else factors[clusters]
 
 
-def _within_strata(strata: Array, codes: Array, weights: Array, uniform: Array) -> Array:
+def _within_strata(survey: Survey, codes: Array, weights: Array, seed: Array) -> Array:
     """Rao and Wu's (1988) factors: of a stratum's m units, m − 1 are drawn and scaled up to m."""
-    xp, slots = namespace(uniform, weights), weights.shape[0]
-    stratum, live, peers = units_of(strata, codes, weights, slots)
+    stratum, live, peers = units_of(survey, codes, weights, weights.shape[0])
+    xp, slots = namespace(seed, weights), stratum.shape[0]
+    uniform = noise.uniforms(seed, xp.arange(slots, dtype=xp.int32))
     keys = xp.where(live, stratum, slots)
     order = xp.argsort(keys, stable=True)
     first = xp.searchsorted(keys[order], keys[order])
     picked = order[xp.minimum(first + (uniform * peers[order]).astype(first.dtype), slots - 1)]
     draws = live[order] & (xp.arange(slots) > first)
-    return xp.tally(xp.where(draws, picked, slots).astype(xp.int32)) * peers / (peers - 1)
+    counts = xp.tally(xp.where(draws, picked, slots).astype(xp.int32))
+    return (counts * peers / (peers - 1))[: weights.shape[0]]
 
 
 def resample(

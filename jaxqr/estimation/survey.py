@@ -21,6 +21,7 @@ class Survey(NamedTuple):
     about_estimate: Array | None = None  # whether those are from the estimate, or from their mean
     df: Array | None = None  # the design's degrees of freedom
     units: Array | None = None  # (n,) codes of the rows that the replicates move together
+    absent: Array | None = None  # the stratum of each sampled unit that has no row in the fit
 
     @property
     def deletes_few_rows(self) -> bool:
@@ -41,7 +42,7 @@ class Units(NamedTuple):
 
     stratum: Array
     live: Array
-    peers: Array  # how many units the stratum has
+    peers: Array  # how many units the stratum has in the sample, the absent ones too
 
 
 def unit_codes(weights: Array, clusters: Array | None) -> Array:
@@ -49,19 +50,32 @@ def unit_codes(weights: Array, clusters: Array | None) -> Array:
     return xp.arange(weights.shape[0], dtype=xp.int32) if clusters is None else clusters
 
 
-def units_of(strata: Array, codes: Array, weights: Array, slots: int) -> Units:
-    xp, counted = namespace(strata, weights), (weights > 0).astype(weights.dtype)
+def units_of(survey: Survey, codes: Array, weights: Array, slots: int) -> Units:
+    """The slots of the units with rows come first, and then the absent units."""
+    xp, counted = namespace(survey.strata, weights), (weights > 0).astype(weights.dtype)
     rows = xp.group_sums(counted, codes, slots)
-    stratum = (xp.group_sums(counted * strata, codes, slots) / xp.maximum(rows, 1)).astype(xp.int32)
-    peers = xp.group_sums((rows > 0).astype(weights.dtype), stratum, slots)[stratum]
-    return Units(stratum, rows > 0, peers)
+    stratum = (xp.group_sums(counted * survey.strata, codes, slots) / xp.maximum(rows, 1)).astype(
+        xp.int32
+    )
+    live = rows > 0
+    if survey.absent is not None:
+        stratum = xp.concatenate([stratum, survey.absent])
+        live = xp.concatenate([live, survey.absent >= 0])
+    peers = xp.group_sums(live.astype(weights.dtype), stratum, slots)[stratum]
+    return Units(stratum, live, peers)
 
 
 def within_strata(totals: Array, units: Units) -> Array:
-    """The units' totals about their stratum's mean, scaled so that their squares are unbiased."""
-    xp, peers = namespace(totals), units.peers[:, None]
-    means = xp.group_sums(totals, units.stratum, totals.shape[0])[units.stratum] / peers
-    return (totals - means) * units.live[:, None] * xp.sqrt(peers / (peers - 1))
+    """The units' totals about their stratum's mean, scaled so that their squares are unbiased.
+
+    Absent units have totals of 0. Their squares are folded into those of the others.
+    """
+    xp, slots = namespace(totals), totals.shape[0]
+    stratum, live, peers = (each[:slots] for each in units)
+    present = xp.group_sums(live.astype(totals.dtype), stratum, slots)[stratum]
+    share = (1 - xp.sqrt(1 - present / peers)) / present
+    centres = xp.group_sums(totals, stratum, slots)[stratum] * share[:, None]
+    return (totals - centres) * (live * xp.sqrt(peers / (peers - 1)))[:, None]
 
 
 def across_replicates(values: Array, survey: Survey) -> Array:
@@ -97,7 +111,7 @@ def covariance_of_sum(
     elif survey.strata is not None:
         codes = unit_codes(weights, clusters)
         slots = xp.group_count(codes)
-        units = units_of(survey.strata, codes, weights, slots)
+        units = units_of(survey, codes, weights, slots)
         values = within_strata(xp.group_sums(values, codes, slots), units)
     elif clusters is not None:
         return by_cluster(clusters)

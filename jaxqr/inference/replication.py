@@ -19,6 +19,8 @@ def replicate_covariance(solution: Solution) -> np.ndarray:
     if (failed := np.flatnonzero(refits.status)).size:
         lost = refits.status[failed[0]] == Status.SINGULAR
         cause = "it loses a rare column" if lost else Status(int(refits.status[failed[0]])).remedy
+        if not survey.replicates[:, failed[0]].any():  # type: ignore[index]
+            cause = "it gives no weight to any row that is used"
         raise JaxqrError(
             f"{failed.size} of {len(refits.status)} replicates have no fit, first number "
             f"{failed[0] + 1}: {cause}; se='sandwich' uses the same weights without refitting"

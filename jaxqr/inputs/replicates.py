@@ -1,7 +1,6 @@
 """Replicate weights, as statistical agencies publish them."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,20 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.survey import Survey
-from jaxqr.inputs import frames
+from jaxqr.inputs import frames, replicate_names
 
 TYPES = ("bootstrap", "JK1", "JK2", "JKn", "BRR", "Fay", "successive-difference", "other")
 _ALIASES = {"jackknife": "JK1", "acs": "successive-difference", "sdr": "successive-difference"}
 # Under every method, a row's scaled squared changes of weight sum to about 1.
 _LEAST_CHANGE, _MOST_CHANGE = 0.6, 1.7
+_CHANCE_ERRORS = 3  # standard errors, by which a bootstrap's changes may miss that range
 _RANK_TOLERANCE = 1e-10
+# These types fix the setting, and R's svrepdesign ignores any other value of it.
+_FIXED = {
+    "scale": ("JK2", "BRR", "Fay", "successive-difference"),
+    "rscales": ("JK2", "successive-difference"),
+}
+_PRINTED_DIGITS = 1e-3  # the relative rounding in a published weight or scale
 _LIGHTENED = 0.75  # between Fay's usual factors and what calibration makes of a factor of 1
 
 
@@ -25,10 +31,12 @@ class ReplicateWeights:
     >>> published = ReplicateWeights("pwgtp*", "successive-difference")
     >>> fay = ReplicateWeights(["w1", "w2", "w3", "w4"], "Fay", rho=0.5)
 
-    `weights` is a list of columns, a pattern with `*` or `?`, or an array of rows by replicates.
+    `weights` is a list of columns, a pattern with `*` or `?`, a regular expression as in R, or an
+    array of rows by replicates.
+
     The other arguments are those of R's `svrepdesign`: the covariance is `scale` times the sum of
     `rscales` times the squared deviations, about the estimate if `mse` and else about their mean.
-    `combined=False` says that the columns multiply the fit's weights; by default their size tells.
+    `combined=False` says that the columns multiply the fit's weights; by default their means tell.
     `df` replaces the degrees of freedom, which are the columns' rank less one.
     """
 
@@ -48,10 +56,8 @@ class ReplicateWeights:
         if str(type).lower() not in spellings:
             raise JaxqrError(f"the replicates' type is {type!r}; give one of {', '.join(TYPES)}")
         self.weights, self.type = weights, spellings[type.lower()]
-        if self.type == "JK1" and rscales is not None:
-            self.type = "JKn"
-        if rho is not None and self.type not in ("BRR", "Fay"):
-            raise JaxqrError(f"rho is Fay's factor for half-samples; {self.type} takes none")
+        if rho and self.type != "Fay":
+            raise JaxqrError(f"{self.type} replicates take no rho; it belongs to the type 'Fay'")
         needed = {"Fay": ("rho", rho), "JKn": ("rscales", rscales), "other": ("scale", scale)}
         if self.type in needed and needed[self.type][1] is None:
             raise JaxqrError(
@@ -74,12 +80,7 @@ class ReplicateWeights:
         given = self.weights
         if isinstance(given, str):
             own = full_weights if isinstance(full_weights, str) else None
-            if found := [name for name in available if fnmatchcase(name, given) and name != own]:
-                return found
-            raise JaxqrError(
-                f"no column matches the replicate weights' pattern {given!r}; write * for the "
-                f"part that varies, as in 'repwt*'"
-            )
+            return replicate_names.matching(given, available, getattr(full_weights, "name", own))
         listed = isinstance(given, list | tuple | pd.Index)
         return list(given) if listed and all(isinstance(name, str) for name in given) else []
 
@@ -104,14 +105,8 @@ class ReplicateWeights:
             raise JaxqrError(f"there is {len(columns)} replicate; standard errors need several")
         table = np.column_stack([_checked(column) for column in columns])
         factors, scales = self._factors(table, weights), self._scales(len(columns))
-        change = float(np.mean((factors - 1) ** 2 @ scales))
-        unscaled = self.scale is None and self.type != "JKn"
-        if change == 0 or (unscaled and not _LEAST_CHANGE < change < _MOST_CHANGE):
-            raise JaxqrError(
-                f"the replicate weights vary {change:.2g} times as much as {self.type} weights "
-                f"do, so the variances would be off by that factor; check type, rho and weights=, "
-                f"or give the scale that the survey's guide states"
-            )
+        self._refuse_full_weights([str(column.name) for column in columns], factors)
+        self._check_changes(factors, scales)
         df = self.df
         if df is None:
             spreads = np.linalg.eigvalsh(factors.T @ factors)
@@ -135,20 +130,28 @@ class ReplicateWeights:
             "Fay": half_samples,
             "successive-difference": 4 / count,
         }
-        return (self.scale or usual.get(self.type, 1)) * self.rscales * np.ones(count)
+        scale = usual.get(self.type, 1)
+        for name, given, fixed in ("scale", self.scale, scale), ("rscales", self.rscales, 1):
+            differs = given is not None and not np.allclose(given, fixed, rtol=_PRINTED_DIGITS)
+            if differs and self.type in _FIXED[name]:
+                raise JaxqrError(
+                    f"{self.type} replicates fix {name} at {fixed:.4g}, and R would ignore yours; "
+                    f"leave it out, or give the type 'other' with your scale and rscales"
+                )
+        if self.scale is not None and self.type not in _FIXED["scale"]:
+            scale = self.scale
+        return scale * self.rscales * np.ones(count)
 
     def _factors(self, table: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """On the fit's weights. A row's factors average about 1, whatever the method."""
-        means = table.mean(axis=1)
-        base = np.full(len(table), means.mean()) if weights is None else weights
+        """On the fit's weights, whatever their scale. A row's factors average about 1."""
+        base, means = np.ones(len(table)) if weights is None else weights, table.mean(axis=1)
+        if not means.sum() > 0:
+            raise JaxqrError("the replicate weights give no weight to the rows that are used")
         combined = self.combined
         if combined is None:
-            combined = np.mean((means / base - 1) ** 2) <= np.mean((means - 1) ** 2)
+            combined = _relative_variance(means / base) <= _relative_variance(means)
         factors = table / base[:, None] if combined else table
-        # Weights that were rescaled after they were published still give the same fit.
-        if not 1 / 1.2 < factors.mean() < 1.2:
-            factors = table / base[:, None] if self.combined is None else factors
-            factors = factors / factors.mean()
+        factors = factors / factors.mean()
         # In a bootstrap, the mean of R factors has a variance of about 1/R of theirs.
         chance = factors.var(axis=1).mean() / table.shape[1]
         if factors.mean(axis=1).var() > 4 * chance + 0.01:
@@ -157,6 +160,31 @@ class ReplicateWeights:
                 "sample's weights that belong to them as weights="
             )
         return factors
+
+    def _refuse_full_weights(self, names: list[str], factors: np.ndarray) -> None:
+        zero = replicate_names.numbered_zero(names) if isinstance(self.weights, str) else None
+        if zero is not None and np.ptp(factors[:, names.index(zero)]) < _PRINTED_DIGITS:
+            raise JaxqrError(
+                f"the pattern {self.weights!r} also takes {zero!r}, which holds the full "
+                f"sample's weights; pass that column as weights=, or list the columns"
+            )
+
+    def _check_changes(self, factors: np.ndarray, scales: np.ndarray) -> None:
+        """A wrong type or rho would scale every variance."""
+        parts = np.mean((factors - 1) ** 2, axis=0) * scales
+        change = parts.sum()
+        slack = _CHANCE_ERRORS * parts.std() * len(parts) ** 0.5 * (self.type == "bootstrap")
+        own_scale = self.scale is not None or (self.rscales != 1).any() or self.type == "JKn"
+        if change == 0 or not (own_scale or _LEAST_CHANGE - slack < change < _MOST_CHANGE + slack):
+            raise JaxqrError(
+                f"the replicate weights vary {change:.2g} times as much as {self.type} weights "
+                f"do, so the variances would be off by that factor; check type, rho and weights=, "
+                f"or give the type 'other' and the scale that the survey's guide states"
+            )
+
+
+def _relative_variance(values: np.ndarray) -> float:
+    return float(np.var(values / values.mean()))
 
 
 def _units(factors: np.ndarray) -> np.ndarray | None:
@@ -190,6 +218,4 @@ def _checked(column: pd.Series) -> np.ndarray:
             f"replicate weights must be finite, but {column.name!r} is "
             f"{values[bad[0]]:g} in row {column.index[bad[0]]}; correct it, or set it to 0"
         )
-    if not values.any():
-        raise JaxqrError(f"the replicate {column.name!r} gives no weight to any row that is used")
     return values

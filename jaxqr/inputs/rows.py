@@ -24,14 +24,19 @@ class Rows(NamedTuple):
     missing: int
     weightless: int
     survey: Survey | None = None
+    excluded: int = 0  # by `subset`
 
 
 def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColumns) -> Rows:
     if not len(labels):
         raise JaxqrError("the data have no rows; check the filter or the file that they came from")
-    usable = ~(incomplete | missing_in(sampling.required, labels))
-    missing = len(labels) - int(usable.sum())
-    if missing == len(labels):
+    wanted = np.ones(len(labels), bool) if sampling.subset is None else _flags(sampling.subset)
+    usable, count = (
+        wanted & ~(incomplete | missing_in(sampling.required, labels)),
+        int(wanted.sum()),
+    )
+    missing = count - int(usable.sum())
+    if missing == count:
         raise JaxqrError(
             f"each of the {missing:,} rows has a missing value in a column that the fit uses; "
             f"leave out the columns that are mostly empty"
@@ -44,7 +49,21 @@ def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColu
         values /= values.mean()
     kept = slice(None) if usable.all() else usable
     codes, survey = sampling.coded(kept)
-    return Rows(kept, values, codes, missing, len(labels) - missing - int(usable.sum()), survey)
+    weightless = count - missing - int(usable.sum())
+    return Rows(kept, values, codes, missing, weightless, survey, len(labels) - count)
+
+
+def _flags(column: pd.Series) -> np.ndarray:
+    """A missing value leaves its row out, as in R."""
+    values = frames.numbers(column)
+    if (bad := np.flatnonzero(~(np.isin(values, (0, 1)) | np.isnan(values)))).size:
+        raise JaxqrError(
+            f"subset must be true or false in each row, but {column.name!r} is "
+            f"{values[bad[0]]:g} in row {column.index[bad[0]]}; give a condition"
+        )
+    if not (values == 1).any():
+        raise JaxqrError(f"{column.name!r} is true in no row, so the subset is empty")
+    return values == 1
 
 
 def missing_in(columns: Iterable[pd.Series], labels: pd.Index) -> np.ndarray:

@@ -20,6 +20,7 @@ class SamplingColumns(NamedTuple):
     strata: pd.Series | None
     replicates: list[pd.Series]
     method: ReplicateWeights | None
+    subset: pd.Series | None
 
     @property
     def required(self) -> list[pd.Series]:
@@ -46,9 +47,14 @@ class Sampling:
     """The arguments of `rq` and `cqr` that describe the sample. Each is a name or an array."""
 
     def __init__(
-        self, weights: Any, cluster: Any, strata: Any = None, replicate_weights: Any = None
+        self,
+        weights: Any,
+        cluster: Any,
+        strata: Any = None,
+        replicate_weights: Any = None,
+        subset: Any = None,
     ) -> None:
-        self.weights, self.clusters = weights, _listed(cluster)
+        self.weights, self.clusters, self.subset = weights, _listed(cluster), subset
         self.strata, self.replicates = _listed(strata), replicate_weights
         if len(self.clusters) > 2:
             raise JaxqrError(f"cluster has {len(self.clusters)} columns; give one or two")
@@ -66,7 +72,7 @@ class Sampling:
 
     def names(self, available: Sequence[str]) -> list[str]:
         """The data's columns that the arguments name."""
-        given = (self.weights, *self.clusters, *self.strata)
+        given = (self.weights, *self.clusters, *self.strata, self.subset)
         return [name for name in given if isinstance(name, str)] + self._replicates(available)
 
     def _replicates(self, available: Sequence[str]) -> list[str]:
@@ -91,6 +97,7 @@ class Sampling:
             _combined([column(each, "strata") for each in self.strata]),
             replicates,
             self.replicates,
+            None if self.subset is None else column(self.subset, "subset"),
         )
 
 
@@ -132,7 +139,10 @@ def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _stratified(
     column: pd.Series, cluster: pd.Series | None, kept: np.ndarray | slice
 ) -> tuple[np.ndarray | None, Survey]:
-    """Surveys number their clusters afresh in each stratum, so labels count within a stratum."""
+    """Surveys number their clusters afresh in each stratum, so labels count within a stratum.
+
+    A unit whose rows all leave the fit stays in its stratum: how many do so is left to chance.
+    """
     drawn, labels = pd.factorize(column)
     units, known = np.arange(len(drawn)), drawn >= 0
     if cluster is not None:
@@ -143,25 +153,19 @@ def _stratified(
         firsts = np.unique(units[rows], return_index=True)[1]
         return np.bincount(drawn[rows][firsts], minlength=len(labels))
 
-    counts = count_units(kept)
-    lonely = counts == 1
-    if lonely.any() and (faults := labels[lonely & (count_units(known) == 1)].tolist()):
+    strata, used = pd.factorize(drawn[kept])
+    sampled, present = count_units(known)[used], count_units(kept)[used]
+    if faults := labels[used[sampled == 1]].tolist():
         others = f" (and so have {len(faults) - 1} other strata)" * (len(faults) > 1)
         raise JaxqrError(
             f"stratum {faults[0]!r} of {column.name!r} has a single "
             f"{'row' if cluster is None else 'cluster'}{others}, which cannot show its variance; "
-            f"merge it with a similar stratum"
+            f"merge it with a similar stratum. If the data are part of a larger sample, pass all "
+            f"of it and choose the rows with subset="
         )
-    if counts.sum() < 2:
+    if present.sum() < 2:
         raise JaxqrError("the rows that are used lie in one cluster; standard errors need several")
-    # A subpopulation, or missing values, can leave one unit of several. Such strata are pooled,
-    # with each other or with a neighbour, which errs towards wider intervals.
-    pooled, alone = np.arange(len(labels)), np.flatnonzero(lonely)
-    if len(alone) == 1:
-        larger = np.flatnonzero(counts > 1)
-        pooled[alone] = larger[np.abs(larger - alone).argmin()]
-    else:
-        pooled[alone] = alone[:1]
-    strata = pd.factorize(pooled[drawn[kept]])[0].astype(np.int32)
+    absent = np.arange(len(used), dtype=np.int32).repeat(sampled - present)
+    df = min(present.sum() - 1, np.minimum(present, sampled - 1).sum())
     clusters = None if cluster is None else pd.factorize(units[kept])[0].astype(np.int32)
-    return clusters, Survey(strata, df=np.float64(counts.sum() - strata.max() - 1))
+    return clusters, Survey(strata.astype(np.int32), df=np.float64(df), absent=absent)

@@ -37,6 +37,8 @@ def before_estimating(solution: Solution, method: str) -> tuple[np.ndarray, list
             f"{rows} rows are too few to estimate the errors' density beside {parameters} "
             f"parameters; that takes at least {parameters + _LEAST_SPARE_ROWS}"
         )
+    elif (factors := problem.design.replicates) is not None and np.allclose(factors, factors[0]):
+        reason = ONE_CLUSTER
     elif size > MAX_JOINT_COEFFICIENTS:
         reason = (
             f"a joint covariance of {size:,} coefficients is past the limit of "

@@ -57,6 +57,8 @@ def _rows(fit: Fitted) -> str:
         text += f"{' within' if clusters else ', in'} {survey.strata.max() + 1:,} strata"
     if survey.scales is not None:
         text += f", with {len(survey.scales):,} sets of replicate weights"
+    if rows.excluded:
+        text += f"; {rows.excluded:,} outside the subset"
     if rows.missing:
         text += f"; {rows.missing:,} dropped for missing values"
     if rows.weightless:

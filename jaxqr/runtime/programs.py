@@ -79,7 +79,14 @@ def shape_of(problem: Problem, *purpose: Any) -> tuple:
     survey = problem.design
     optional = problem.clusters, problem.level_weights, survey.strata, survey.crossed, survey.units
     replicates = 0 if survey.scales is None else len(survey.scales)
-    sizes = padded_size(n), p, len(problem.taus), replicates, *(each is None for each in optional)
+    sizes = (
+        padded_size(n),
+        p,
+        len(problem.taus),
+        replicates,
+        np.shape(survey.absent),
+        *(each is None for each in optional),
+    )
     method = problem.composite, problem.intercept, problem.smoothing, problem.kernel
     if aid is None:
         return purpose, sizes, method

@@ -182,10 +182,89 @@ def test_a_jackknife_of_single_rows_defaults_to_the_sandwich():
         assert rq("y ~ x", rows, replicate_weights=jackknife, se=se).se == "replicate"
 
 
-@pytest.mark.parametrize(("emptied", "merged"), [([1], {1: 2}), ([2, 5], {5: 2})])
-def test_strata_that_a_subpopulation_leaves_one_cluster_are_pooled(emptied, merged):
-    inside = ~(ROWS.stratum.isin(emptied) & (ROWS.psu == 1))
-    found = rq("y ~ x", ROWS.assign(w=ROWS.w * inside), **DESIGN)
-    by_hand = ROWS.assign(psu=ROWS.psu + 2 * ROWS.stratum, stratum=ROWS.stratum.replace(merged))
-    assert_allclose(found.bse, rq("y ~ x", by_hand[inside], **DESIGN).bse)
-    assert found.df_resid == 14 - len(emptied) - 6
+@pytest.mark.parametrize("cluster", ["psu", None])
+def test_a_subpopulation_keeps_its_units_however_the_rows_leave(cluster):
+    inside = ~(ROWS.stratum.isin([1, 2, 5]) & (ROWS.psu == 1)) & (ROWS.stratum != 7)
+    design = DESIGN | {"cluster": cluster}
+    fits = [
+        rq("y ~ x", ROWS.assign(w=ROWS.w * inside), **design),
+        rq("y ~ x", ROWS.assign(y=ROWS.y.where(inside)), **design),
+        rq("y ~ x", ROWS.assign(inside=inside), subset="inside", **design),
+        rq(ROWS.x, ROWS.y, subset=inside, **{key: ROWS.get(name) for key, name in design.items()}),
+    ]
+    for fit in fits[1:]:
+        assert_allclose(fit.bse, fits[0].bse)
+    assert f"{(~inside).sum()} outside the subset" in fits[2].summary()
+
+    # A total's variance by the textbook's formula, on all units, with zeros outside.
+    problem, values = fits[0].problem, (ROWS.w * ROWS.y * inside)
+    totals = values.groupby([ROWS.stratum, ROWS.psu if cluster else ROWS.index]).sum()
+    expected = (totals.groupby("stratum").var() * totals.groupby("stratum").size()).sum()
+    kept = values[inside].to_numpy()[:, None]
+    found = covariance_of_sum(kept, problem.weights, problem.clusters, problem.survey)
+    assert found[0, 0] == pytest.approx(expected)
+    seeds = noise.words(np.uint64(0), np.arange(4000))
+    factors = np.array([draw_weights(problem, s, "pairs") for s in seeds]) / problem.weights
+    assert np.var(factors @ kept) == pytest.approx(expected, rel=0.08)
+
+
+def test_a_subpopulations_errors_are_those_of_the_designs_own_replicates():
+    inside = ~(ROWS.stratum.isin([1, 2, 5]) & (ROWS.psu == 1))
+    jackknife = replicated(R["JKn"]["factors"], "JKn", se="sandwich", subset=inside)
+    assert_allclose(rq("y ~ x", ROWS, 0.3, subset=inside, **DESIGN).bse, jackknife.bse, rtol=0.01)
+
+
+def by_pattern(pattern, weights="w", **strays):
+    data = ROWS.join(pd.DataFrame(FAY, columns=[f"w{r}" for r in range(5, 13)])).assign(**strays)
+    published = ReplicateWeights(pattern, "Fay", **SETTINGS["Fay"])
+    return rq("y ~ x", data, 0.3, weights, replicate_weights=published)
+
+
+@pytest.mark.parametrize("pattern", ["w*", "w[1-9]", r"^w\d+$"])
+def test_patterns_take_what_they_take_in_r(pattern):
+    assert_allclose(by_pattern(pattern, ROWS.w).cov_params(), R["Fay"]["cov"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "strays", "message"),
+    [
+        ("w*", {"wflag": 1}, "also takes 'wflag'"),
+        ("w*", {"w2019": ROWS.w}, "also takes 'w2019'"),
+        ("w*", {f"w{r}": FAY[:, r] for r in range(1, 5)} | {"w0": ROWS.w}, "also takes 'w0'"),
+        ("w?", {}, "leaves out 'w10'"),
+        ("w[", {}, "no regular expression"),
+    ],
+)
+def test_a_pattern_that_is_not_one_whole_series_is_refused(pattern, strays, message):
+    with pytest.raises(JaxqrError, match=message):
+        by_pattern(pattern, **strays)
+
+
+def test_scale_and_rscales_mean_what_they_mean_in_r():
+    def covariance(kind, **settings):
+        published = ReplicateWeights(R["JK1"]["factors"], kind, **settings)
+        return rq("y ~ x", ROWS, 0.3, "w", replicate_weights=published).cov_params()
+
+    assert_allclose(covariance("JK1", rscales=0.7), 0.7 * np.array(R["JK1"]["cov"]), rtol=1e-6)
+    for kind, settings in [("JK2", {"rscales": 0.5}), ("BRR", {"scale": 0.3})]:
+        with pytest.raises(JaxqrError, match="R would ignore yours"):
+            covariance(kind, **settings)
+
+
+@pytest.mark.parametrize("factor", [0.9, 1 / ROWS.w.mean(), 1e6])
+@pytest.mark.parametrize("combined", [True, False])
+def test_the_scale_of_the_weights_changes_no_replicate_error(factor, combined):
+    table = FAY if combined else R["Fay"]["factors"]
+    published = ReplicateWeights(table, "Fay", **SETTINGS["Fay"])
+    scaled = rq("y ~ x", ROWS, 0.3, ROWS.w * factor, replicate_weights=published, se="sandwich")
+    assert_allclose(scaled.bse, replicated(se="sandwich").bse)
+
+
+def test_a_subpopulation_that_a_replicate_misses_keeps_its_estimates():
+    halves = np.array(R["BRR"]["factors"])
+    inside = halves[:, 1] == 0
+    fit = replicated(halves, "BRR", subset=inside)
+    assert_allclose(fit.params, rq("y ~ x", ROWS[inside], 0.3, "w").params)
+    assert "gives no weight to any row" in fit.tidy().note[0]
+    one_cluster = replicated(se="sandwich", subset=(ROWS.stratum == 1) & (ROWS.psu == 1))
+    assert "single cluster" in one_cluster.tidy().note[0]

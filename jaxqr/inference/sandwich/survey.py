@@ -37,7 +37,7 @@ class Contrasts(NamedTuple):
         """The relative variance that estimating the strata's means adds to each sum of squares."""
         if self.units is None:
             return 0 * contrasts[0]
-        (stratum, _, peers), xp = self.units, namespace(contrasts)
+        xp, (stratum, _, peers) = namespace(contrasts), (u[: len(contrasts)] for u in self.units)
         squares = contrasts**2
         shares = squares / (squares.sum(axis=0) + tolerances(squares.dtype).underflow)[None, :]
         by_stratum = xp.group_sums(shares, stratum, shares.shape[0])[stratum]
@@ -52,4 +52,4 @@ def contrasts_of(problem: Problem) -> Contrasts | None:
     groups = Clusters(codes, namespace(codes).group_count(codes))
     if survey.strata is None:
         return Contrasts(survey, groups, None)
-    return Contrasts(survey, groups, units_of(survey.strata, codes, problem.weights, groups.slots))
+    return Contrasts(survey, groups, units_of(survey, codes, problem.weights, groups.slots))
