@@ -84,7 +84,7 @@ def shape_of(problem: Problem, *purpose: Any) -> tuple:
         p,
         len(problem.taus),
         replicates,
-        np.shape(survey.absent),
+        0 if survey.absent is None else len(survey.absent),
         *(each is None for each in optional),
     )
     method = problem.composite, problem.intercept, problem.smoothing, problem.kernel
