@@ -12,8 +12,8 @@ from jaxqr.auxiliary.regression import ExternalRegression
 from jaxqr.auxiliary.tables import as_tuple, cells
 from jaxqr.cli.columns import joined, wanted_by
 from jaxqr.cli.readers.reading import Wanted
-from jaxqr.cli.safe_formula import vetted_columns
 from jaxqr.errors import JaxqrError
+from jaxqr.inputs.safe_formula import vetted_columns
 
 # A number, or numbers by the levels of one column after another.
 Figures = float | dict[str, float | dict[str, Any]]

@@ -8,7 +8,7 @@ import pytest
 
 import jaxqr
 from jaxqr.cli import aux_file
-from jaxqr.cli.safe_formula import vetted_columns
+from jaxqr.inputs.safe_formula import vetted_columns
 
 REGRESSION = """
 [regression]
