@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import frames
+from jaxqr.inputs.formula.meanings import Meaning, Part
 from jaxqr.runtime.limits import check_design_size
 
 
@@ -26,6 +27,13 @@ class ArrayDesign:
     @property
     def notes(self) -> list[str]:
         return []
+
+    @property
+    def references(self) -> list[tuple[str, Any]]:
+        return []
+
+    def column_meanings(self) -> dict[str, Meaning]:
+        return {term: frozenset([Part(term)]) for term in self.terms}
 
     @property
     def formula(self) -> str:

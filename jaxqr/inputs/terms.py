@@ -67,12 +67,17 @@ def few_of(names: Sequence[object]) -> str:
     return ", ".join(map(repr, names[:_MOST_LISTED])) + ", …" * (len(names) > _MOST_LISTED)
 
 
+def factors_of(name: str) -> list[str]:
+    """An interaction's name, split at the colons that are outside brackets."""
+    return re.split(r":(?![^(\[]*[)\]])", name)
+
+
 def _spelling(name: str) -> str:
     return re.sub(r"[\s`]", "", name).replace('"', "'").replace("^", "**")
 
 
 def _factors(name: str) -> list[str]:
     """An interaction's factors in any order, each without a C() or a basis round its column."""
-    parts = re.split(r":(?![^(\[]*[)\]])", _spelling(name))
-    bare = r"(?:C|bs|cr|cs|cc|poly)\(([^(),]+)(?:,.*)?\)"
+    parts = factors_of(_spelling(name))
+    bare = r"(?:C|bs|cr|cs|cc|ns|poly)\(([^(),]+)(?:,.*)?\)"
     return sorted(found[1] if (found := re.fullmatch(bare, part)) else part for part in parts)

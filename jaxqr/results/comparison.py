@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import arguments
+from jaxqr.inputs.formula.meanings import Meaning, Part
 from jaxqr.inputs.terms import columns_named, listed, no_such_term, term_names
 from jaxqr.report.summary import wrapped
 from jaxqr.report.tables import Grid, as_html, as_latex, as_markdown, html_block
@@ -17,6 +18,7 @@ from jaxqr.report.text import typeset
 from jaxqr.results.fitted import Fitted
 
 DIGITS = 4
+_MOST_DIGITS = 17  # tell any two float64 numbers apart
 _NO_ERROR = "(-)"
 
 
@@ -57,6 +59,10 @@ class _Column(NamedTuple):
     name: str
 
 
+# A row's label, and the name that each column's fit has for its coefficient, if it has it.
+_Row = tuple[str, list[str | None]]
+
+
 def table(
     fits: Fitted | Sequence[Fitted] | Mapping[str, Fitted],
     terms: str | Sequence[str] | None = None,
@@ -80,10 +86,13 @@ def table(
     if not fits or not all(isinstance(fit, Fitted) for fit in fits):
         raise JaxqrError("table takes a list of fits, as rq and cqr return them")
     columns = _columns(fits, [names] if isinstance(names, str) else names)
-    rows = _rows(columns, _shown(fits, terms), arguments.whole_number(digits, "digits", least=1))
+    if arguments.whole_number(digits, "digits", least=1) > _MOST_DIGITS:
+        raise JaxqrError(f"digits is {digits}, but numbers have only {_MOST_DIGITS}; ask for fewer")
+    rows = _rows(columns, _matched([column.fit for column in columns], terms), digits)
     facts = [_facts(column) for column in columns]
     labels = [label for label in facts[0] if any(each[label] for each in facts)]
     footer = [[label, *(each[label] for each in facts)] for label in labels]
+    footer += _differing_references(columns)
     return Comparison(Grid(["", *(column.name for column in columns)], rows, footer=footer))
 
 
@@ -92,7 +101,8 @@ def levels_side_by_side(fit: Fitted, terms: list[str], levels: Iterable[int]) ->
     columns = [_Column(fit, level, f"{fit.taus[level]:.4g}") for level in levels]
     footer = [["Pseudo-R2", *map(_pseudo_r_squared, columns)]]
     header = ["tau", *(column.name for column in columns)]
-    return Grid(header, _rows(columns, terms, DIGITS), footer=footer)
+    rows: list[_Row] = [(term, [term] * len(columns)) for term in terms]
+    return Grid(header, _rows(columns, rows, DIGITS), footer=footer)
 
 
 def _columns(fits: list[Fitted], names: Sequence[str] | None) -> list[_Column]:
@@ -114,28 +124,64 @@ def _columns(fits: list[Fitted], names: Sequence[str] | None) -> list[_Column]:
     return columns
 
 
-def _shown(fits: list[Fitted], terms: str | Sequence[str] | None) -> list[str]:
-    known = [(fit.layout.terms, fit.sample.design.groups) for fit in fits]
+def _matched(fits: list[Fitted], terms: str | Sequence[str] | None) -> list[_Row]:
+    """One row for each meaning, under the first spelling that it has."""
+    distinct = {id(fit): fit for fit in fits}
+    meanings = {key: _meanings(fit) for key, fit in distinct.items()}
+    names = {key: {meaning: n for n, meaning in own.items()} for key, own in meanings.items()}
+    labels: dict[Meaning, str] = {}
+    taken: set[str] = set()
+    for key, name in _shown(distinct, terms):
+        if (meaning := meanings[key][name]) not in labels:
+            labels[meaning] = f"{name} {_against(meaning)}" if name in taken else name
+            taken.add(name)
+    return [(label, [names[id(fit)].get(key) for fit in fits]) for key, label in labels.items()]
+
+
+def _meanings(fit: Fitted) -> dict[str, Meaning]:
+    known = fit.sample.design.column_meanings()
+    return {name: known.get(name, frozenset([Part(name)])) for name in fit.layout.terms}
+
+
+def _against(meaning: Meaning) -> str:
+    references = [str(part.reference) for part in meaning if part.reference is not None]
+    return f"(against {', '.join(sorted(references))})" if references else "(other levels)"
+
+
+def _differing_references(columns: list[_Column]) -> list[list[str]]:
+    """Intercepts and main effects depend on these too."""
+    own = [dict(column.fit.sample.design.references) for column in columns]
+    return [
+        [f"Reference of {factor}", *(str(each.get(factor, "")) for each in own)]
+        for factor in dict.fromkeys(factor for each in own for factor in each)
+        if len({each[factor] for each in own if factor in each}) > 1
+    ]
+
+
+def _shown(fits: dict[int, Fitted], terms: str | Sequence[str] | None) -> list[tuple[int, str]]:
+    """The coefficients to show, each with its fit's key."""
     if terms is None:
-        every = dict.fromkeys(column for fit in fits for column in fit._usual_terms)
-        return sorted(every, key=lambda column: column != "Intercept")
-    shown: list[str] = []
-    for name in listed(terms):
-        if not (found := [column for each in known for column in columns_named(name, *each)]):
-            every = dict.fromkeys(term for each in known for term in term_names(*each))
-            raise no_such_term(name, list(every))
+        every = [(key, name) for key, fit in fits.items() for name in fit._usual_terms]
+        return sorted(every, key=lambda pair: pair[1] != "Intercept")
+    known = {key: (fit.layout.terms, fit.sample.design.groups) for key, fit in fits.items()}
+    shown: list[tuple[int, str]] = []
+    for term in listed(terms):
+        found = [(key, name) for key, each in known.items() for name in columns_named(term, *each)]
+        if not found:
+            names = dict.fromkeys(name for each in known.values() for name in term_names(*each))
+            raise no_such_term(term, list(names))
         shown += found
-    return list(dict.fromkeys(shown))
+    return shown
 
 
-def _rows(columns: list[_Column], terms: list[str], digits: int) -> list[list[str]]:
-    rows = [[label] for term in terms for label in (term, "")]
-    for fit, level, _ in columns:
+def _rows(columns: list[_Column], terms: list[_Row], digits: int) -> list[list[str]]:
+    rows = [[text] for label, _ in terms for text in (label, "")]
+    for place, (fit, level, _) in enumerate(columns):
         own = fit.layout.terms
-        places = dict(zip(own, fit.layout.positions(own)[level], strict=True))
+        positions = dict(zip(own, fit.layout.positions(own)[level], strict=True))
         estimates, errors = fit.uncertainty.coefficients, fit.uncertainty.errors
-        for row, term in enumerate(terms):
-            j = places.get(term)
+        for row, (_, names) in enumerate(terms):
+            j = positions.get(names[place] or "")
             above, below = ("", "") if j is None else _cells(estimates[j], errors[j], digits)
             rows[2 * row].append(above)
             rows[2 * row + 1].append(below)

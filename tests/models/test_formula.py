@@ -1,4 +1,5 @@
 import gzip
+import json
 import math
 import pickle
 import re
@@ -97,7 +98,8 @@ def test_the_callers_functions_and_constants():
         ("y ~ a - b", r"removes 'b'"),
         ("y ~ factor(town)", r"write C\(g\)"),
         ("y ~ as.factor(town)", r"write C\(g\)"),
-        ("y ~ ns(a, 3)", r"write cr\("),
+        ("y ~ splines.ns(a, 3)", r"write ns\("),
+        ("y ~ ns(a > 0.5, 3)", "knots must lie strictly between 0 and 1"),
         ("y ~ sqrt(a)", r"write np\.sqrt"),
         ("y ~ np.log(b).diff()", r"'np.log\(b\).diff\(\)' is undefined"),
         ("y ~ a.groupby(street).mean()", "one value a row"),
@@ -300,3 +302,29 @@ def test_designs_stored_by_the_first_release():
         assert_allclose(design.outcome(data[40:43]), y[40:43], rtol=1e-13)
         assert [column for group in design.groups.values() for column in group] == old.terms
         assert design.inputs == old.inputs
+
+
+def test_natural_splines_are_those_of_r():
+    stored = json.loads((Path(__file__).parents[1] / "reference/splines.json").read_text())
+    for case in stored["cases"].values():
+        for call, expected in case["bases"].items():
+            call = re.sub(r"c\((.*?)\)", r"[\1]", call).replace("TRUE", "True")
+            call = call.replace("Boundary.", "boundary_")
+            X, _, design = build(f"y ~ 0 + {call}", {"x": case["x"], "y": case["x"]})
+            new = design.new_rows({"x": stored["new"]})[0]
+            assert_allclose(np.vstack([X[stored["rows"]], new]), expected, atol=1e-9, err_msg=call)
+
+
+def test_reference_levels_are_named():
+    terms = "town * a + C(street % 3, Treatment(2)) + C(b > 0, Sum) + C(`net pay` > 1):w"
+    assert build(f"y ~ {terms}", DATA)[2].references == [("town", "north"), ("street % 3", 2)]
+    assert build("y ~ 0 + town + C(`net pay` > 1)", DATA)[2].references == [("net pay > 1", False)]
+
+
+def test_dummies_past_the_limit_are_refused(monkeypatch):
+    data = pd.DataFrame({"y": np.arange(6003.0), "firm": np.arange(6003) // 3})
+    with pytest.raises(JaxqrError, match=r"2,001 columns.* write '\| firm'"):
+        jaxqr.rq("y ~ 0 + C(firm)", data)
+    monkeypatch.setattr("jaxqr.runtime.limits.memory", lambda: 10**6)
+    with pytest.raises(JaxqrError, match=r"on this machine.* write '\| firm'"):
+        jaxqr.rq("y ~ C(firm)", data[:900])

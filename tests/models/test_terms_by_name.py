@@ -125,3 +125,30 @@ def test_bad_tables(fit, options, message):
         jaxqr.table([fit], **options)
     with pytest.raises(JaxqrError, match="list of fits"):
         jaxqr.table([fit.summary()])
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("a * b", "b * a"),
+        ("town * a", "a * C(town, Treatment('north'))"),
+        ("np.log(w) + I(a**2) + b", "log(w) + {a^2} + I(b)"),
+        ("C(street % 2)", "C(street % 2, levels=[0, 1])"),
+    ],
+)
+def test_a_table_has_one_row_for_two_spellings(one, other):
+    fits = [rq(f"y ~ {terms}", tau=0.37) for terms in (one, other)]
+    both = jaxqr.table(fits).to_frame()
+    assert list(both.index) == list(jaxqr.table(fits[0]).to_frame().index)
+    assert both["(1)"].tolist() == both["(2)"].tolist()
+
+
+def test_a_table_keeps_other_references_apart():
+    data = households()
+    fits = [rq("y ~ town", rows, tau=0.37) for rows in (data, data[data.town != "north"])]
+    shown = jaxqr.table(fits).to_frame()
+    assert shown.loc["town[T.west]"].astype(bool).tolist() == [True, False]
+    assert shown.loc["town[T.west] (against south)"].astype(bool).tolist() == [False, True]
+    assert shown.loc["Reference of town"].tolist() == ["north", "south"]
+    with pytest.raises(JaxqrError, match="digits"):
+        jaxqr.table(fits, digits=10**10)

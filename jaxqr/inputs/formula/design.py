@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import frames
-from jaxqr.inputs.formula import coding, empty_cells, factors
+from jaxqr.inputs.formula import coding, empty_cells, factors, meanings
 from jaxqr.inputs.formula.other_rows import fills_gaps, undecided
 from jaxqr.runtime.limits import check_design_size
 
@@ -48,6 +48,18 @@ class FormulaDesign:
     def from_other_rows(self) -> list[str]:
         """The factors, such as lag(x), whose value in a row depends on other rows."""
         return [recipe["name"] for recipe in self.recipes if not recipe["row_wise"]]
+
+    @property
+    def references(self) -> list[tuple[str, Any]]:
+        """Each factor that is coded against a reference level, with that level."""
+        found = (
+            (meanings.plain_name(recipe), meanings.reference_level(recipe, contrasts))
+            for recipe, contrasts in meanings.reduced_codings(self.recipes, self.blocks)
+        )
+        return [(name, level) for name, level in dict.fromkeys(found) if level is not None]
+
+    def column_meanings(self) -> dict[str, meanings.Meaning]:
+        return meanings.meanings(self.terms, self.recipes, self.blocks)
 
     def new_rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
         """X for other rows: NaN where a value is missing, or lies beyond a spline's knots."""

@@ -4,7 +4,7 @@ import ast
 import builtins
 import datetime
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from importlib import import_module
 from itertools import count
 from types import CodeType
@@ -18,6 +18,7 @@ from jaxqr.inputs import frames
 from jaxqr.inputs.formula import transforms
 from jaxqr.inputs.formula.expressions import Factor, spelt
 from jaxqr.inputs.formula.names import Source
+from jaxqr.inputs.formula.panels import Panel
 from jaxqr.inputs.terms import few_of
 
 Columns = Mapping[str, pd.Series]
@@ -82,6 +83,7 @@ def evaluate(
     recipe: Recipe,
     columns: Columns,
     rows: int,
+    panel: Panel | None = None,
     *,
     unknown: bool = False,
     on_invalid: Callable[[str, int], None] = lambda *_: None,
@@ -89,7 +91,7 @@ def evaluate(
     """`unknown` is the result of comparing a missing value; `on_invalid` hears of log(−1)."""
     if is_column(recipe):
         return _column(recipe, columns[recipe["name"]])
-    namespace = _namespace(recipe, columns, unknown)
+    namespace = _namespace(recipe, columns, panel, unknown)
     try:
         with np.errstate(all="ignore", invalid="call", call=on_invalid):
             result = eval(_compiled(recipe["code"]), namespace)
@@ -126,7 +128,9 @@ def _column(recipe: Recipe, column: pd.Series) -> Values:
     return values
 
 
-def _namespace(recipe: Recipe, columns: Columns, unknown: bool) -> dict[str, Any]:
+def _namespace(
+    recipe: Recipe, columns: Columns, panel: Panel | None, unknown: bool
+) -> dict[str, Any]:
     def compare(comparison: Callable, left: Any, right: Any) -> Any:
         result = comparison(left, right)
         if np.ndim(result) != 1:
@@ -139,6 +143,9 @@ def _namespace(recipe: Recipe, columns: Columns, unknown: bool) -> dict[str, Any
     for place, source in enumerate(recipe["sources"]):
         if source["origin"] == "column":
             value = _prepared(recipe, columns[source["what"]], source["what"])
+            value = value if panel is None else panel.series(value)
+        elif panel is not None and source["origin"] == "transform" and source["what"] == "lag":
+            value = partial(root_of(source), _series=panel.series)
         else:
             value = root_of(source)
         try:

@@ -3,6 +3,7 @@
 They are evaluated on all the data, before any row is dropped, and never on new rows.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from functools import reduce
@@ -21,6 +22,7 @@ from jaxqr.inputs.formula.factors import (
     root_of,
 )
 from jaxqr.inputs.formula.names import Source
+from jaxqr.inputs.formula.panels import Panel
 
 # A factor that calls one of these says itself what a missing value means.
 _FILLS_GAPS = re.compile(
@@ -91,8 +93,9 @@ def _at(values: Values, rows: np.ndarray) -> Values:
     return values._replace(array=values.array[rows])
 
 
-def _differ(one: Values, other: Values) -> np.ndarray:
-    """By row. A missing value equals only another, of either type."""
+def _differ(one: Values, other: Values, axis: int = 1) -> np.ndarray:
+    """By row, beyond the rounding of the largest values along `axis`. A missing value equals only
+    another, of either type."""
     rows = len(one.array)
     if one.levels is not None and other.levels is not None:
         places = {level: place for place, level in enumerate(one.levels)}
@@ -102,40 +105,71 @@ def _differ(one: Values, other: Values) -> np.ndarray:
         return ~(one.missing & other.missing)
     a, b = one.array.reshape(rows, -1), other.array.reshape(rows, -1)
     # A basis's smallest entries are differences of its large ones.
-    noise = _ROUNDING * np.abs(np.nan_to_num(b, posinf=0, neginf=0)).max(axis=1, keepdims=True)
+    noise = _ROUNDING * np.abs(np.nan_to_num(b, posinf=0, neginf=0)).max(axis, keepdims=True)
     return np.asarray(~np.isclose(a, b, rtol=0, atol=noise, equal_nan=True).all(axis=1))
 
 
-def on_all_rows(recipe: Recipe, columns: Columns, rows: int) -> tuple[Values, np.ndarray]:
+def on_all_rows(
+    recipe: Recipe, columns: Columns, rows: int, panel: Panel | None
+) -> tuple[Values, np.ndarray]:
     """A factor's values, and the rows in which they are missing or rest on a missing value."""
     invalid: list[str] = []
-    values = evaluate(recipe, columns, rows, on_invalid=lambda kind, _: invalid.append(kind))
+    values = evaluate(recipe, columns, rows, panel, on_invalid=lambda kind, _: invalid.append(kind))
     missing = values.missing
     if invalid and missing.any():
         raise JaxqrError(
             f"the term {recipe['name']!r} is undefined in some rows, as the logarithm of a "
-            f"negative number is; correct them, or add the term to the data as a column"
+            f"negative number is; correct them, or make them missing as in np.log(x.where(x > 0))"
         )
-    missing = missing | undecided(recipe, columns, values)
+    if panel is not None:
+        _require_panel_order(recipe, columns, values, panel)
+    if missing.all():
+        raise JaxqrError(
+            f"the term {recipe['name']!r} has no value in any row; if it is a lag, check that some "
+            f"rows of one unit are that many periods apart"
+        )
+    missing = missing | undecided(recipe, columns, values, panel)
     if fills_gaps(recipe):
         return values, missing
     for name in columns_of(recipe):
         gaps = frames.missing(columns[name]) & ~missing
-        if gaps.any() and _reads_own_row(recipe, columns, name, values, np.flatnonzero(gaps)):
+        if gaps.any() and _reads_own_row(recipe, columns, name, values, gaps, panel):
             missing = missing | gaps
     return values, missing
 
 
-def undecided(recipe: Recipe, columns: Columns, values: Values) -> np.ndarray:
+def _require_panel_order(recipe: Recipe, columns: Columns, values: Values, panel: Panel) -> None:
+    """Refuses a term that reads neighbouring rows by other means than the panel's, as np.roll."""
+    order = panel.another_order()
+    moved = {name: columns[name].iloc[order] for name in columns_of(recipe)}
+    again = evaluate(recipe, moved, len(order), panel.take(order))
+    if _differ(again, _at(values, order), axis=0).any():
+        rules = {"stay within each": panel.unit, "follow": panel.time}
+        broken = " and ".join(f"{rule} {name}" for rule, name in rules.items() if name)
+        raise JaxqrError(
+            f"the term {recipe['name']!r} depends on the order of the rows, and cannot be made to "
+            f"{broken}; write it with lag or with methods such as x.shift(), x.diff(), x.cumsum() "
+            f"and x.rolling(3).mean(), or add it to the data as a column"
+        )
+
+
+def undecided(
+    recipe: Recipe, columns: Columns, values: Values, panel: Panel | None = None
+) -> np.ndarray:
     """The rows whose value hangs on how a comparison with a missing value comes out."""
     rows = len(values.array)
     if not re.search("[=!]=|[<>]", recipe["code"]):
         return np.zeros(rows, dtype=bool)
-    return _differ(values, evaluate(recipe, columns, rows, unknown=True))
+    return _differ(values, evaluate(recipe, columns, rows, panel, unknown=True))
 
 
 def _reads_own_row(
-    recipe: Recipe, columns: Columns, name: str, values: Values, gaps: np.ndarray
+    recipe: Recipe,
+    columns: Columns,
+    name: str,
+    values: Values,
+    gaps: np.ndarray,
+    panel: Panel | None,
 ) -> bool:
     """Whether filling a gap in a column changes that row's value, as it does not for a lag."""
     column = columns[name]
@@ -144,11 +178,12 @@ def _reads_own_row(
         fills = [known.min(), known.max(), *known.iloc[:1]]
     else:
         fills = list(known.drop_duplicates().iloc[:_GAPS_TRIED])
-    for row in gaps[:: -(-len(gaps) // _GAPS_TRIED)]:
+    rows = np.flatnonzero(gaps)
+    for row in rows[:: math.ceil(len(rows) / _GAPS_TRIED)]:
         for fill in fills:
             filled = column.copy()
             filled.iloc[row] = fill
-            again = evaluate(recipe, {**columns, name: filled}, len(column))
+            again = evaluate(recipe, {**columns, name: filled}, len(column), panel)
             if _differ(again, values)[row]:
                 return True
     return not len(known)

@@ -12,11 +12,14 @@ from jaxqr.inputs import frames
 from jaxqr.inputs.formula import coding, empty_cells, factors, other_rows
 from jaxqr.inputs.formula.absorbing import Absorption, Terms, large_factor
 from jaxqr.inputs.formula.design import FormulaDesign
+from jaxqr.inputs.formula.expressions import spelt
 from jaxqr.inputs.formula.factors import Columns, Values
 from jaxqr.inputs.formula.names import sources_of
+from jaxqr.inputs.formula.panels import Panel
 from jaxqr.inputs.formula.syntax import parse, term_name
+from jaxqr.inputs.periods import period_codes
 from jaxqr.inputs.rows import refuse_infinite
-from jaxqr.runtime.limits import MAX_COLUMNS, check_design_size, max_cells
+from jaxqr.runtime.limits import check_design_size, reading_penalised
 
 
 class FormulaPlan:
@@ -50,8 +53,19 @@ class FormulaPlan:
             if factors.is_column(recipe):
                 recipe["kinds"][recipe["name"]] = "number"
 
-    def missing(self, columns: Columns, rows: int) -> np.ndarray:
-        """The rows in which some factor has no value."""
+    def missing(
+        self,
+        columns: Columns,
+        rows: int,
+        subset: np.ndarray | None = None,
+        time: pd.Series | None = None,
+        clusters: Sequence[pd.Series] = (),
+    ) -> np.ndarray:
+        """The rows in which some factor has no value. All arguments cover all the data's rows.
+
+        Lags read every row, also those outside the mask `subset`. They follow `time`, and stay
+        within the factor after the bar or, if there is a time and no bar, within the `clusters`.
+        """
         gaps = {name: frames.missing(columns[name]) for name in self.columns}
         incomplete = np.zeros(rows, dtype=bool)
         for name, gap in gaps.items():
@@ -68,14 +82,33 @@ class FormulaPlan:
             fills = other_rows.fills_gaps(recipe)
             if not (factor.arithmetic and other_rows.calls_only_row_wise_functions(recipe)):
                 usable = np.ones(rows, dtype=bool) if fills else ~incomplete
+                usable = usable if subset is None else usable & subset
                 recipe["row_wise"] = other_rows.proves_row_wise(recipe, columns, usable)
             if fills or not recipe["row_wise"]:
-                self._on_all_rows[number], absent = other_rows.on_all_rows(recipe, columns, rows)
+                panel = self._panel(columns, rows, time, clusters)
+                values, absent = other_rows.on_all_rows(recipe, columns, rows, panel)
+                self._on_all_rows[number] = values
                 missing |= absent
             else:
                 for name in factors.columns_of(recipe):
                     missing |= gaps[name]
         return missing
+
+    def _panel(
+        self, columns: Columns, rows: int, time: pd.Series | None, clusters: Sequence[pd.Series]
+    ) -> Panel | None:
+        unit, units = None, np.zeros(rows, dtype=np.intp)
+        if self.parsed.absorbed is not None:
+            recipe = self.recipes[self.parsed.factors.index(self.parsed.absorbed)]
+            unit = " and ".join(factors.columns_of(recipe))
+            units = factors.evaluate(recipe, columns, rows).array
+        elif time is None:
+            return None
+        elif others := [each for each in clusters if not each.equals(time)]:
+            unit, units = str(others[0].name), pd.factorize(others[0])[0]
+        if time is None:
+            return Panel(units, np.arange(rows), columns[self.columns[0]].index, unit, None)
+        return Panel(units, period_codes(time), time.index, unit, str(time.name))
 
     def build(
         self, columns: Columns, kept: np.ndarray | slice, labels: pd.Index
@@ -102,8 +135,7 @@ class FormulaPlan:
         others = tuple(term for term in terms if term != (number,))
         X, y, design = self._matrices(others, True, values, labels)
         with_dummies = None
-        width = len(values[number].levels or []) + X.shape[1] - parsed.intercept
-        if not asked_for and width <= min(MAX_COLUMNS, max_cells() / len(y)):
+        if not asked_for:
             if design.omitted:
                 return *self._matrices(terms, parsed.intercept, values, labels), None
             with_dummies = self._design(terms, parsed.intercept, values, len(y))
@@ -183,7 +215,8 @@ class FormulaPlan:
         spanning = frozenset(f for f, each in enumerate(values) if each.spans_intercept)
         scopes = coding.scopes(terms, spanning, intercept)
         titles = [term_name(tuple(self.parsed.factors[f] for f in term)) for term in terms]
-        _check_size(titles, [sum(coding.width(s, values) for s in each) for each in scopes], rows)
+        widths = [sum(coding.width(scope, values) for scope in each) for each in scopes]
+        self._check_size(terms, titles, widths, values, rows)
         names = [recipe["name"] for recipe in self.recipes]
         blocks, groups = [], {}
         for title, products in zip(titles, scopes, strict=True):
@@ -231,17 +264,24 @@ class FormulaPlan:
             notes=[empty_cells.note(cells[title], names) for title, names in lost.items() if names],
         )
 
-
-def _check_size(terms: list[str], widths: list[int], rows: int) -> None:
-    if 0 in widths:
-        raise JaxqrError(
-            f"the term {terms[widths.index(0)]!r} is constant: its factor has one level in the "
-            f"rows that are used; drop it"
-        )
-    remedy = "use fewer rows or terms"
-    if (most := max(widths, default=0)) > 1:
-        remedy = f"the term {terms[widths.index(most)]} makes {most:,}: drop it or merge its levels"
-    check_design_size(rows, sum(widths), remedy)
+    def _check_size(
+        self, terms: Terms, titles: list[str], widths: list[int], values: list[Values], rows: int
+    ) -> None:
+        if 0 in widths:
+            raise JaxqrError(
+                f"the term {titles[widths.index(0)]!r} is constant: its factor has one level in "
+                f"the rows that are used; drop it"
+            )
+        remedy = "use fewer rows or terms"
+        if (most := max(widths, default=0)) > 1:
+            place = widths.index(most)
+            (first, *others), advice = terms[place], "drop it or merge its levels"
+            columns = factors.columns_of(self.recipes[first])
+            plain = not others and values[first].levels and len(columns) == 1
+            if plain and self.parsed.absorbed is None and not reading_penalised():
+                advice = f"write '| {spelt(columns[0])}' at the end of the formula in its place"
+            remedy = f"the term {titles[place]} makes {most:,}: {advice}"
+        check_design_size(rows, sum(widths), remedy)
 
 
 def build(formula: str, data: Any) -> tuple[np.ndarray, np.ndarray, FormulaDesign]:

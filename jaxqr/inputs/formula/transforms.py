@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxqr.inputs.formula.splines import ns
 from jaxqr.runtime.limits import check_design_size
 
 
@@ -37,8 +38,10 @@ def _hashed(
     return Labels(buckets, contrasts, list(range(levels)), spans_intercept)
 
 
-def _lag(data: Any, k: int = 1, offset: int | None = None) -> pd.Series:
-    return pd.Series(data).shift(k if offset is None else offset)
+def _lag(
+    data: Any, k: int = 1, offset: int | None = None, *, _series: Callable = pd.Series
+) -> pd.Series:
+    return _series(data).shift(k if offset is None else offset)
 
 
 _OWN: dict[str, Any] = {
@@ -53,8 +56,9 @@ _OWN: dict[str, Any] = {
     "I": lambda x: x,
     "hashed": _hashed,
     "lag": _lag,
+    "ns": ns,
 }
-_BASES = ("bs", "cc", "cr", "cs", "poly")
+_BASES = ("bs", "cc", "cr", "cs", "ns", "poly")
 STATEFUL = (*_BASES, "center", "scale", "standardize")
 NAMES = frozenset([*_OWN, *STATEFUL, "contr", "Diff", "Helmert", "Poly", "Sum", "Treatment"])
 
