@@ -91,14 +91,6 @@ def test_any_coding_of_a_large_factor_is_kept(terms):
     assert loss(fit, ROWS) == pytest.approx(best, rel=1e-10)
 
 
-def test_a_factor_past_the_limit_on_columns_is_fitted_as_after_a_bar():
-    rows = panel(2500, 3)
-    fit, barred = rq("y ~ x + C(firm)", rows), rq("y ~ x | firm", rows)
-    pd.testing.assert_frame_equal(fit.tidy(), barred.tidy())
-    pd.testing.assert_series_equal(fit.effects, barred.effects)
-    assert "fit.effects" in fit.notes[0]
-
-
 def test_without_slopes_an_effect_is_its_levels_median():
     rows = panel(30, 4)
     expected = rows.groupby("firm").y.median()

@@ -52,7 +52,7 @@ TERMS = {
     "z.cummax()": lambda x, z: z.cummax(),
     "I((z > 1.5).cumsum())": lambda x, z: (z > 1.5).cumsum(),
     "x.rolling(3).mean().shift()": lambda x, z: x.rolling(3).mean().shift(),
-    "x.rolling(3).cov(z)": lambda x, z: x.rolling(3).cov(z),
+    "x.groupby(firm).rolling(3).max().droplevel(0)": lambda x, z: x.rolling(3).max(),
     "z.rolling(2).apply(lambda w: w.diff().sum())": lambda x, z: z.diff(),
     "z.expanding(2).std()": lambda x, z: z.expanding(2).std(),
     "z.ewm(alpha=0.3).mean()": lambda x, z: z.ewm(alpha=0.3).mean(),
@@ -106,6 +106,7 @@ def test_rows_with_no_time_or_unit_are_nobodys_neighbours():
         ("y ~ lag(z) | firm", "y", "the same y and firm"),
         ("y ~ np.roll(z, 1) | firm", None, "cannot be made to stay within each firm;"),
         ("y ~ z.groupby(firm).transform('first')", "year", "cannot be made to follow year"),
+        ("y ~ x.rolling(3).cov(z) | firm", None, "only one column"),
         ("y ~ lag(z, 12) | firm", None, "no value in any row"),
     ],
 )

@@ -77,16 +77,15 @@ class _Timeline:
             twins = self.places == self.places[repeated.argmax()]
             raise _repeated_period(panel, own.labels[self.known][twins])
 
-    def spread(self, values: Any) -> Any:
-        if not isinstance(values, pd.Series):
-            return values
+    def spread(self, values: pd.Series) -> pd.Series:
         values = pd.Series(values).astype("boolean" if values.dtype == bool else values.dtype)
         return values[self.known].set_axis(self.places).reindex(range(len(self.units)))
 
     def call(self, method: Callable, *arguments: Any, **options: Any) -> Any:
         """A method of the spread values, with its result back in the order of the rows."""
-        options = {name: self.spread(value) for name, value in options.items()}
-        found = method(*map(self.spread, arguments), **options)
+        if any(isinstance(each, pd.Series) for each in (*arguments, *options.values())):
+            raise ValueError("a window within units can read only one column")
+        found = method(*arguments, **options)
         if not isinstance(found, pd.Series):
             return _Window(self, found)
         values = found.iloc[self.places].set_axis(self.rows[self.known]).reindex(self.rows)
@@ -126,6 +125,10 @@ class PanelSeries(pd.Series):
     def groupby(self, *arguments: Any, **options: Any) -> "_Groups":
         return _Groups(self, arguments, options)
 
+    def droplevel(self, *arguments: Any, **options: Any) -> pd.Series:
+        """After x.groupby(g).rolling(3).mean(), pandas has a level of g to drop, and we do not."""
+        return self if self.index.nlevels == 1 else super().droplevel(*arguments, **options)
+
 
 for _name in _ALONG_ROWS:
     setattr(PanelSeries, _name, partialmethod(_along_rows, _name))
@@ -135,7 +138,7 @@ class _Groups:
     """What x.groupby(g) returns. The levels of g take the place of the panel's units."""
 
     def __init__(self, values: PanelSeries, arguments: tuple, options: dict[str, Any]) -> None:
-        self.panel, plain = values.panel, pd.Series(values)
+        self.panel, self.rows, plain = values.panel, values.index, pd.Series(values)
         self.groups = plain.groupby(*arguments, **options)
         units = np.full(len(self.panel.units), -1)
         units[values.index] = self.groups.ngroup().fillna(-1)
@@ -152,7 +155,8 @@ class _Groups:
                 if callable(function):
                     arguments = (self._on_a_group(function), *others)
             found = method(*arguments, **options)
-            return self.panel.series(found) if isinstance(found, pd.Series) else found
+            by_row = isinstance(found, pd.Series) and found.index.equals(self.rows)
+            return self.panel.series(found) if by_row else found
 
         return call
 
