@@ -40,6 +40,7 @@ def smoothed_check_loss(
 
 
 @on_any_mesh
+@traced.full_precision()
 def composite_loss(
     residuals: ArrayLike,
     intercepts: ArrayLike,

@@ -80,7 +80,8 @@ class ShardedMap:
         arguments = self._shared, filled.reshape(-1, batch)
         try:
             results = compiled.call(self._work, arguments, one_core=True)
-        except jax.errors.JaxRuntimeError as error:
+        # JAX raises the former on a program's first call, and the latter from then on.
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
             if "RESOURCE_EXHAUSTED" not in str(error) or batch == 1:
                 raise
             self._batch = -(-batch // 2)

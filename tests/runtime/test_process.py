@@ -70,12 +70,13 @@ def test_an_option_that_jax_does_not_know_is_left_out():
     assert compiled._accepted((unknown, known)) == (known,)
 
 
-def test_a_batch_that_exhausts_the_memory_is_halved(monkeypatch):
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
+def test_a_batch_that_exhausts_the_memory_is_halved(error, monkeypatch):
     call = compiled.call
 
     def small_device(function, arguments, **how):
         if arguments[1].shape[1] > 3:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+            raise error("RESOURCE_EXHAUSTED: out of memory")
         return call(function, arguments, **how)
 
     monkeypatch.setattr(compiled, "call", small_device)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxqr.core.numerics.implicit import full_precision
 from jaxqr.core.numerics.meshes import varying_like, while_loop
 
 T = TypeVar("T")
@@ -72,7 +73,9 @@ def _in_lanes(
     """`alone(state, data)`. Under any number of `vmap`s, `together` gets all their lanes."""
 
     def at_depth(shape: tuple[int, ...], mapped: list[tuple[bool, ...]]) -> Callable:
+        # A user's `vmap` traces this after the call, when the caller's precision no longer holds.
         @custom_vmap
+        @full_precision()
         def run(state: T, data: Any) -> T:
             if not shape:
                 return alone(state, data)

@@ -99,7 +99,12 @@ def _by_cholesky(matrix: Array) -> Array:
     return redo_unless(full_rank, inverse, lambda _, matrix: _swept(matrix)[0], matrix)
 
 
-_by_cholesky.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
+@full_precision()
+def _change_of_inverse(change: Array, inverse: Array, _: Array) -> Array:
+    return -inverse @ change @ inverse
+
+
+_by_cholesky.defjvps(_change_of_inverse)
 
 
 def solve_psd(matrix: Array, rhs: Array) -> Array:
