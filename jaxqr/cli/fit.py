@@ -127,26 +127,28 @@ def fit(
         raise JaxqrError("--adjusted changes how --aux is met; give --aux, or leave it out")
 
     dot: set[str] = set()
+    for_the_fit: reading.Wanted = {}
 
     def choose(available: Sequence[str]) -> reading.Wanted:
+        nonlocal for_the_fit
         # The search for the header asks first, with no columns that a pattern could match.
         matched = published.columns(available, weights) if published and available else []
         drawn = dict.fromkeys(matched, False)
         dot.update(parse(formula, available, [*reserved, *drawn]).dot)
-        wanted = columns.wanted_by(formula, others | drawn, [*reserved, *drawn], available)
+        for_the_fit = columns.wanted_by(formula, others | drawn, [*reserved, *drawn], available)
         filtered = {} if where is None else row_filter.wanted_by(where, available)
-        return wanted | {name: labels for name, labels in filtered.items() if name not in wanted}
+        return for_the_fit | {k: v for k, v in filtered.items() if k not in for_the_fit}
 
     frame = files.read(file, choose, dialect)
+    subset = None if where is None else row_filter.rows_that_meet(where, frame)
+    frame = frame.drop(columns=[name for name in frame if name not in for_the_fit])
     # The id of "y ~ . - id" is not read, but the formula must find it.
     frame = frame.assign(**dict.fromkeys(dot - set(frame), False))
-    if where is not None:
-        frame = row_filter.apply(where, frame)
 
     from jaxqr.api import cqr, rq
 
     options |= {"weights": weights, "cluster": cluster, "se": se and se.value}
-    options |= {"strata": strata, "replicate_weights": published}
+    options |= {"strata": strata, "replicate_weights": published, "subset": subset}
     options |= {"draws": draws, "seed": seed, "adjusted": adjusted}
     if composite is None:
         result = rq(formula, frame, levels if len(levels) > 1 else levels[0], **options)
@@ -154,7 +156,8 @@ def fit(
         result = cqr(formula, frame, levels, **options)
     if refit:
         result = result.refit()  # type: ignore[attr-defined]
-    print(output.render(result, format, alpha, len(frame)), end="", flush=True)
+    rows = len(frame) if subset is None else int(subset.sum())
+    print(output.render(result, format, alpha, rows), end="", flush=True)
     if plot is not None:
         output.save_plot(result, plot, alpha)
 

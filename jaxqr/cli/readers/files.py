@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -31,15 +32,21 @@ def read(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
         raise JaxqrError(f"--sheet is for Excel files, and {path.name} is none; leave it out")
     if reader in (_parquet, _stata) and dialect != Dialect():
         raise JaxqrError(f"{path.name} states its own types; leave out the options about its text")
+    wanted: Wanted = {}
+
+    def chosen(available: Sequence[str]) -> Wanted:
+        nonlocal wanted
+        return (wanted := choose(available))
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about a workbook's styles, and columns of mixed types
-            frame = reader(path, choose, dialect)
+            frame = reader(path, chosen, dialect)
     except (JaxqrError, MemoryError):
         raise
     except Exception as error:  # the libraries raise all kinds on a damaged file
         raise JaxqrError(_explained(error, path, reader is delimited.read, dialect)) from None
-    _refuse_totals(frame, choose, skippable=reader not in (_parquet, _stata))
+    _refuse_totals(frame, wanted, skippable=reader not in (_parquet, _stata))
     return frame
 
 
@@ -107,9 +114,8 @@ def _numbered(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
     return frame
 
 
-def _refuse_totals(frame: pd.DataFrame, choose: Choose, skippable: bool) -> None:
+def _refuse_totals(frame: pd.DataFrame, wanted: Wanted, skippable: bool) -> None:
     """A spreadsheet's row of totals would pass for one more observation."""
-    wanted = choose(list(frame))
     values = [name for name in frame if not wanted.get(name)]
     numeric = frame[values].select_dtypes("number", exclude="timedelta").astype(float)
     if len(frame) < 10 or numeric.empty:

@@ -1,13 +1,11 @@
 """Evaluating one factor on some rows."""
 
-import ast
 import builtins
 import datetime
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from importlib import import_module
 from itertools import count
-from types import CodeType
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -15,7 +13,7 @@ import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import frames
-from jaxqr.inputs.formula import transforms
+from jaxqr.inputs.formula import operators, transforms
 from jaxqr.inputs.formula.expressions import Factor, spelt
 from jaxqr.inputs.formula.names import Source
 from jaxqr.inputs.formula.panels import Panel
@@ -94,7 +92,7 @@ def evaluate(
     namespace = _namespace(recipe, columns, panel, unknown)
     try:
         with np.errstate(all="ignore", invalid="call", call=on_invalid):
-            result = eval(_compiled(recipe["code"]), namespace)
+            result = eval(operators.compiled(recipe["code"]), namespace)
         values = _values(result, rows, _subject(recipe))
     except JaxqrError:
         raise
@@ -131,15 +129,8 @@ def _column(recipe: Recipe, column: pd.Series) -> Values:
 def _namespace(
     recipe: Recipe, columns: Columns, panel: Panel | None, unknown: bool
 ) -> dict[str, Any]:
-    def compare(comparison: Callable, left: Any, right: Any) -> Any:
-        result = comparison(left, right)
-        if np.ndim(result) != 1:
-            return result
-        absent = pd.isna(left) | pd.isna(right)
-        return result | absent if unknown else result & ~absent
-
     states = _states(recipe["states"])
-    namespace: dict[str, Any] = {"_compare": compare}
+    namespace: dict[str, Any] = operators.namespace(unknown)
     for place, source in enumerate(recipe["sources"]):
         if source["origin"] == "column":
             value = _prepared(recipe, columns[source["what"]], source["what"])
@@ -173,26 +164,6 @@ def _states(kept: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         if place == len(kept):
             kept.append({})
         yield kept[place]
-
-
-@lru_cache(maxsize=1024)
-def _compiled(code: str) -> CodeType:
-    tree = _Comparisons().visit(ast.parse(code, mode="eval"))
-    return compile(ast.fix_missing_locations(tree), "<formula>", "eval")
-
-
-class _Comparisons(ast.NodeTransformer):
-    """Sends comparisons through `_compare`, since NaN > 0 would pass for a known False."""
-
-    def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        self.generic_visit(node)
-        if len(node.ops) > 1:
-            return node
-        comparison = ast.Compare(ast.Name("a"), node.ops, [ast.Name("b")])
-        function = ast.parse(f"lambda a, b: {ast.unparse(comparison)}", mode="eval").body
-        return ast.Call(
-            ast.Name("_compare", ast.Load()), [function, node.left, *node.comparators], []
-        )
 
 
 def _prepared(recipe: Recipe, column: pd.Series, name: str) -> pd.Series:
