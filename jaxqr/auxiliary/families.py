@@ -136,14 +136,6 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
     return None
 
 
-def classical_errors(rows: Regression, family: str, theta: np.ndarray) -> np.ndarray:
-    """From one row, as most programs print them: they take the model's variance to be right."""
-    scores, curvature = RegressionMoments(family).scores(rows.y, rows.Z @ theta)
-    inverse = eager.invert_psd(eager.gram(rows.instruments, rows.weights * curvature))[0]
-    dispersion = rows.shares @ scores**2 if family == "linear" else 1
-    return np.sqrt(dispersion * np.abs((rows.centring @ inverse @ rows.centring.T).diagonal()))
-
-
 class QuantileFit(NamedTuple):
     theta: np.ndarray
     centred_covariance: np.ndarray  # of the coefficients of `Regression.instruments`

@@ -10,7 +10,10 @@ import numpy as np
 from jaxqr.auxiliary.source import Conditions, Source, refuse_negative
 from jaxqr.auxiliary.tables import Cell, as_tuple, cells, shown, where
 from jaxqr.errors import JaxqrError
+from jaxqr.runtime.limits import check_size
 from jaxqr.weighting.moments import MeanMoments
+
+_ARRAYS_PER_FIGURE = 2  # its values and its subgroup's members
 
 
 class Figure(NamedTuple):
@@ -75,6 +78,11 @@ class KnownTable(Source):
                 f"one number for the whole outside sample"
             )
         return rows
+
+
+def check_table_size(rows: int, figures: int) -> None:
+    what, remedy = "the moments of the outside table", "merge its cells, or give fewer figures"
+    check_size(max(rows, figures), figures * _ARRAYS_PER_FIGURE, what, remedy)
 
 
 def check_errors(errors: dict[Cell, float], figures: dict[Cell, float], column: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxqr.auxiliary.known import Figure, KnownTable, check_errors
+from jaxqr.auxiliary.known import Figure, KnownTable, check_errors, check_table_size
 from jaxqr.auxiliary.source import Conditions, finite_column, finite_number
 from jaxqr.auxiliary.tables import Cell, CellRows, as_tuple, cells, entries, shown, where
 from jaxqr.errors import JaxqrError
@@ -93,18 +93,20 @@ class KnownMeans(KnownTable):
         return [*(name for key in self.means for name in as_tuple(key)), *as_tuple(self.by)]
 
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
+        tables = {key: cells(target, "a target") for key, target in self.means.items()}
+        check_table_size(len(frame), sum(map(len, tables.values())))
         rows, means, listed = CellRows(frame), [], []
-        for key, target in self.means.items():
-            table = cells(target, "a target")
+        for key, table in tables.items():
             if not self._holds_shares(table):
                 found = [self._mean(rows, key, cell, value) for cell, value in table.items()]
                 means += found
                 listed += [mean.name for mean in found]
                 continue
+            figures = {cell: self._share(rows, key, cell, value) for cell, value in table.items()}
+            listed += [share.name for share in figures.values()]
             for group, part in self._sets_of_shares(table).items():
-                found = [self._share(rows, key, cell, value) for cell, value in part.items()]
+                found = [figures[cell] for cell in part]
                 means += self._independent_shares(found, self._set_name(key, group))
-                listed += [mean.name for mean in found]
         root = self.given_root(listed, [mean.name for mean in means])
         return self._conditions(means, shares, None if root is None else root / self._unit)
 
@@ -196,8 +198,12 @@ class KnownMeans(KnownTable):
                 f"them sum to {self._unit:.12g}, merging any level that the sample lacks with "
                 f"another"
             )
-        implied = max(range(len(shares)), key=lambda j: (math.isnan(shares[j].error), j))
-        others = [share for j, share in enumerate(shares) if j != implied]
+        implied = shares[-1]
+        if self.se or self.cov is not None:  # one error goes unused, whatever the table's order
+            implied = max(
+                shares, key=lambda s: (math.isnan(s.error), s.target, s.values.sum(), s.name)
+            )
+        others = [share for share in shares if share is not implied]
         return [share._replace(target=share.target / total) for share in others or shares]
 
 

@@ -7,15 +7,14 @@ import math
 
 import numpy as np
 
-from jaxqr.auxiliary.source import Conditions, Source
+from jaxqr.auxiliary.source import RANK_TOLERANCE, Conditions, Source
 from jaxqr.core.el import solve_el
-from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.weighting.moments import RegressionMoments
 
-_RANK_TOLERANCE = 1e-9
-_SMALL_SAMPLE_SHARE = 1.5  # from simulations with 200 rows, and 100 outside
-_ROUNDING_VARIANCE = 1 / 12  # in squared units of the last digit
+# Errors printed to two digits are off by up to 5%, which the root of this must dwarf.
+_LEAST_EIGENVALUE = 0.01
+_UNIFORM_VARIANCE = 1 / 12
 
 
 def outside_roots(
@@ -36,7 +35,7 @@ def outside_roots(
         members, own = [sources[j] for j in places], [parts[j] for j in places]
         like_theirs = _tilted(members, own, shares)
         roots = [
-            _widened(_own_root(source, part, shares, like_theirs), part.spans)
+            _widened(_own_root(source, part, like_theirs), part.spans)
             for source, part in zip(members, own, strict=True)
         ]
         states = {(r is None, bool(s.includes_sample)) for r, s in zip(roots, members, strict=True)}
@@ -72,9 +71,7 @@ def _tilted(sources: list[Source], parts: list[Conditions], shares: np.ndarray) 
     return shares if found is None or found.status else found.weights
 
 
-def _own_root(
-    source: Source, part: Conditions, shares: np.ndarray, like_theirs: np.ndarray
-) -> np.ndarray | None:
+def _own_root(source: Source, part: Conditions, shares: np.ndarray) -> np.ndarray | None:
     if source.includes_sample and source.nobs < len(shares):
         raise JaxqrError(
             f"the {source.nobs:g} outside rows cannot include the sample's {len(shares)}; "
@@ -83,75 +80,35 @@ def _own_root(
     counted = math.isfinite(source.nobs)
     if part.root is not None or not (counted or part.errors is not None):
         return part.root
-    root = part.root_from_rows(like_theirs, source.nobs if counted else 1) * ~part.free[:, None]
+    root = part.root_from_rows(shares, source.nobs if counted else 1) * ~part.free[:, None]
     if part.errors is None:
-        if source.includes_sample or not isinstance(part.moments, RegressionMoments):
-            return root
-        return root * _small_sample_factor(part, shares, source.nobs)
+        return root
     # Published errors lack their correlations, so the sample lends its own.
     sizes = np.linalg.norm(root, axis=1)
     errors = np.where(np.isnan(part.errors), sizes * counted, part.errors)
-    errors = _raised(errors, part, shares, source.nobs)
-    apart = errors * (sizes == 0)
-    if part.rounding is not None:
-        errors, apart = _unrounded(errors, sizes, np.minimum(part.rounding, errors), apart)
-    return _narrowed(np.hstack([root * _ratio(errors, sizes)[:, None], np.diag(apart)]))
+    correlations = root * _ratio(np.ones(len(sizes)), sizes)[:, None]
+    if isinstance(part.moments, RegressionMoments):
+        correlations = _away_from_singular(correlations)
+    return _narrowed(errors[:, None] * np.hstack([correlations, np.diag(sizes == 0)]))
 
 
-def _small_sample_factor(part: Conditions, shares: np.ndarray, nobs: float) -> float:
-    """Coefficients from few rows vary more than their sandwich says, and ours is itself noisy."""
-    kurtosis = _kurtosis(part.influences(shares), shares)[~part.free].mean()
-    return math.sqrt(1 + _SMALL_SAMPLE_SHARE * kurtosis * (1 / nobs + 1 / effective_size(shares)))
+def _away_from_singular(root: np.ndarray) -> np.ndarray:
+    """A root of the same correlations, with no eigenvalue much under `_LEAST_EIGENVALUE`.
 
-
-def _kurtosis(influences: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    squares = influences**2
-    return _ratio((1 / shares) @ squares**2, squares.sum(axis=0) ** 2)
+    Beside a regressor such as the year, intercept and slope are almost perfectly correlated. The
+    line's height would then seem precise, though it is a small difference of rounded figures.
+    """
+    variances, axes = np.linalg.eigh(root @ root.T)
+    raised = axes * np.sqrt(np.maximum(variances, _LEAST_EIGENVALUE))
+    return raised * (np.linalg.norm(root, axis=1) / np.linalg.norm(raised, axis=1))[:, None]
 
 
 def _widened(root: np.ndarray | None, spans: np.ndarray | None) -> np.ndarray | None:
     """With independent errors that are uniform over the `spans`."""
     if spans is None or not spans.any():
         return root
-    uniform = np.diag(spans * math.sqrt(_ROUNDING_VARIANCE))
+    uniform = np.diag(spans * math.sqrt(_UNIFORM_VARIANCE))
     return uniform if root is None else _narrowed(np.hstack([root, uniform]))
-
-
-def _raised(errors: np.ndarray, part: Conditions, shares: np.ndarray, nobs: float) -> np.ndarray:
-    """Published errors, raised towards those that `nobs` rows like ours would give.
-
-    They rise no further than two causes can explain. An error from few rows is itself noisy. And
-    most programs print errors that take the model's variance to be right.
-    """
-    influences = part.influences(shares)
-    sizes = np.linalg.norm(influences, axis=0)
-    if not (shown := (errors > 0) & (sizes > 0)).any():
-        return errors
-    rows = nobs * part.oversampling
-    if math.isinf(nobs):
-        rows = 1 / np.mean((errors[shown] / sizes[shown]) ** 2)
-    allowed = 1 + np.sqrt(np.maximum(_kurtosis(influences, shares) - 1, 0) / (4 * rows))
-    if part.classical is not None:
-        allowed = np.maximum(allowed, _ratio(sizes, part.classical))
-    return np.clip(sizes / np.sqrt(rows), errors, errors * allowed)
-
-
-def _unrounded(
-    errors: np.ndarray, sizes: np.ndarray, digits: np.ndarray, apart: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The correlated errors, and the independent ones with those of rounding.
-
-    Beside a regressor such as the year, intercept and slope are almost perfectly correlated,
-    and their last printed digits would decide the line's height. So the errors keep the sample's
-    proportions as far as their rounding allows.
-    """
-    shown = (errors > 0) & (sizes > 0)
-    if not shown.any():
-        return errors, apart
-    trust = (errors[shown] / np.maximum(digits[shown], _RANK_TOLERANCE * errors[shown])) ** 2
-    proportional = sizes * np.average(errors[shown] / sizes[shown], weights=trust)
-    errors = np.clip(proportional, errors - digits / 2, errors + digits / 2)
-    return errors, np.sqrt(apart**2 + _ROUNDING_VARIANCE * digits**2)
 
 
 def _correlated(
@@ -169,7 +126,7 @@ def _turned(root: np.ndarray, like: np.ndarray) -> np.ndarray:
     # Both are whitened alike, so that the result does not depend on the regressors' origins.
     scale = _ratio(np.ones(len(like)), np.linalg.norm(like, axis=1))[:, None]
     axes, spreads, _ = np.linalg.svd(like * scale, full_matrices=False)
-    kept = spreads > _RANK_TOLERANCE * spreads[0]
+    kept = spreads > RANK_TOLERANCE * spreads[0]
     whitening = (axes[:, kept] / spreads[kept]).T * scale.T
     left, _, right = np.linalg.svd((whitening @ root).T @ (whitening @ like), full_matrices=False)
     return root @ left @ right

@@ -1,6 +1,5 @@
 """A regression's table as it is printed: estimates, and standard errors or intervals."""
 
-from decimal import Decimal
 from statistics import NormalDist
 from typing import Any
 
@@ -44,12 +43,12 @@ def standard_errors(coef: pd.Series, se: Any, ci: Any, ratios: bool) -> pd.Serie
             "or the logarithms and their errors without exponentiated=True"
         )
     if ci is not None:
-        ends = by_term(ci, "ci", coef.index, width=2)
+        ends = pd.DataFrame(np.sort(by_term(ci, "ci", coef.index, width=2)), coef.index)
         for term, (low, high) in ends.iterrows():
             if not low <= coef[term] <= high or low == high or (ratios and low <= 0):
                 raise JaxqrError(
                     f"the interval of {term}, {low:g} to {high:g}, does not suit its estimate, "
-                    f"{coef[term]:g}; give the lower end and then the upper"
+                    f"{coef[term]:g}; give two ends that lie round it"
                 )
         ends = np.log(ends) if ratios else ends
         return (ends[1] - ends[0]) / _INTERVAL_WIDTH
@@ -64,12 +63,3 @@ def standard_errors(coef: pd.Series, se: Any, ci: Any, ratios: bool) -> pd.Serie
                 f"its last digit, or leave the term out"
             )
     return errors
-
-
-def last_digits(*columns: pd.Series) -> pd.Series:
-    """The unit that each row of a table seems to be rounded to."""
-
-    def unit(value: float) -> float:
-        return 10.0 ** min(int(Decimal(f"{value:.12g}").as_tuple().exponent), 0)
-
-    return pd.concat([column.map(unit) for column in columns], axis=1).min(axis=1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxqr.auxiliary.known import Figure, KnownTable, check_errors
+from jaxqr.auxiliary.known import Figure, KnownTable, check_errors, check_table_size
 from jaxqr.auxiliary.source import Conditions, finite_column, finite_number
 from jaxqr.auxiliary.tables import Cell, CellRows, as_tuple, cells, entries, shown, where
 from jaxqr.core.weighted import effective_size, weighted_quantiles
@@ -96,7 +96,9 @@ class KnownQuantiles(KnownTable):
 
     def _shares_below(self, frame: pd.DataFrame, shares: np.ndarray) -> Iterator[Figure]:
         values, rows, by = finite_column(frame, self.column), CellRows(frame), as_tuple(self.by)
-        for cell, quantile in cells(self.quantiles, "a quantile").items():
+        table = cells(self.quantiles, "a quantile")
+        check_table_size(len(frame), len(table))
+        for cell, quantile in table.items():
             group, level = cell[:-1], cell[-1]
             members = rows(by, group, "leave its quantiles out")
             own, tied = shares * members / (shares @ members), (values == quantile) * members
@@ -125,7 +127,7 @@ class KnownQuantiles(KnownTable):
 
 
 def _is_probability(key: Any) -> bool:
-    return isinstance(key, float) and 0 < key < 1
+    return isinstance(key, float | np.floating) and bool(0 < key < 1)
 
 
 def _error_of_share(values: np.ndarray, shares: np.ndarray, level: float, error: float) -> float:

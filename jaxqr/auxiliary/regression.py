@@ -45,7 +45,6 @@ class ExternalRegression(Source):
     tau = 0.5
     exposure: str | None = None
     se: pd.Series | None = None
-    _digits: pd.Series | None = None  # the unit to which each coefficient was rounded
     _rows: np.ndarray | None = None  # fingerprints, where `includes_sample` was left open
 
     def __init__(
@@ -78,15 +77,12 @@ class ExternalRegression(Source):
         self._named = hasattr(coef, "items")
         self.coef = published.by_term(coef, "coef")[0].rename(None)
         self.se = published.standard_errors(self.coef, se, ci, exponentiated)
-        if self.se is not None:
-            self._digits = published.last_digits(self.coef, self.se)
         if exponentiated:
             if self.family not in ("logit", "poisson") or (self.coef <= 0).any() or cov is not None:
                 raise JaxqrError(
                     "exponentiated=True is for the positive ratios of a 'logit' or 'poisson' "
                     "family, with ci= or nobs="
                 )
-            self._digits = published.last_digits(self.coef) / self.coef
             self.coef = np.log(self.coef)
         self._design: FormulaDesign | None = None
         self._root: np.ndarray | None = None
@@ -176,7 +172,7 @@ class ExternalRegression(Source):
         families.check_response(self.family, y, design.response)
         rows = Regression(X, y, design.intercept, shares).per_unit(self.exposure, frame)
         terms = equations.terms_of(design)
-        places = self._places(terms)
+        places = self._places(terms, design)
 
         def spread(values: Any, fill: float) -> np.ndarray:
             """From the order of `coef` to that of all the terms."""
@@ -187,7 +183,7 @@ class ExternalRegression(Source):
         given, precision = spread(self.coef, np.nan), self._precision(terms)
         with one_blas_thread(X):
             used, kept = rare.usable(rows, self.family, given)
-            root, errors, digits = (p if p is None else spread(p, 0.0)[kept] for p in precision)
+            root, errors = (p if p is None else spread(p, 0.0)[kept] for p in precision)
             sizes = errors if root is None else np.linalg.norm(root, axis=1)
             names = list(compress(terms, kept))
             conditions = self._solved(rows.part(used, kept), design, names, given[kept], sizes)
@@ -198,7 +194,6 @@ class ExternalRegression(Source):
             root=root,
             unknown=np.isnan(given[kept]),
             errors=errors,
-            rounding=digits if len(places) > 1 else None,
             notes=conditions.notes + spelling.assumed_references(design, self._names),
         )
 
@@ -220,14 +215,12 @@ class ExternalRegression(Source):
             stated = (None, 0.0) if self.includes_sample else (errors, noise)
             data, theta = families.quantile_equations(rows, self.tau, given, *stated)
             return equations.equations_of(RegressionMoments(), data, theta, terms)
-        found = equations.likelihood_equations(rows, design, terms, self.family, given)
-        if errors is None or np.isinf(self.nobs):
-            return found
-        return replace(found, classical=families.classical_errors(rows, self.family, found.theta))
+        return equations.likelihood_equations(rows, design, terms, self.family, given)
 
-    def _places(self, terms: list[str]) -> list[int]:
+    def _places(self, terms: list[str], design: FormulaDesign) -> list[int]:
         if self._names:
-            return spelling.places(self._names, terms, self.formula)
+            names = spelling.with_our_differences(self._names, design)
+            return spelling.places(names, terms, self.formula)
         if len(self.coef) != len(terms):
             raise JaxqrError(
                 f"coef has {len(self.coef)} values, but {self.formula!r} has the "
@@ -235,22 +228,21 @@ class ExternalRegression(Source):
             )
         return list(range(len(terms)))
 
-    def _precision(self, terms: list[str]) -> tuple[Any, Any, Any]:
-        """In the order of `coef`: a covariance's root, or standard errors and their rounding."""
+    def _precision(self, terms: list[str]) -> tuple[Any, Any]:
+        """In the order of `coef`: a covariance's root, or standard errors."""
         if self._root is not None:
-            return self._root, None, None
+            return self._root, None
         if self.cov is None:
-            return None, self.se, self._digits
+            return None, self.se
         listed = self._names or terms
         root = self.given_root(listed, listed)
         assert root is not None
         errors, products = np.linalg.norm(root, axis=1), root @ root.T
         # Coefficients are hardly ever uncorrelated: this is a list of standard errors.
-        if (np.abs(np.triu(products, 1)) <= _NO_CORRELATION * np.outer(errors, errors)).all():
-            stated = pd.Series(errors, self.coef.index)
-            if len(errors) > 1:
-                return None, stated, published.last_digits(self.coef, stated)
-        return root, None, None
+        diagonal = (
+            np.abs(np.triu(products, 1)) <= _NO_CORRELATION * np.outer(errors, errors)
+        ).all()
+        return (None, errors) if diagonal and len(errors) > 1 else (root, None)
 
 
 def _checked_family(family: str, tau: float | None, exposure: Any) -> tuple[str, float]:

@@ -17,7 +17,7 @@ from jaxqr.inputs import frames
 from jaxqr.runtime.triangular import triangular_factor
 from jaxqr.storage.format import Stored
 
-_RANK_TOLERANCE = 1e-9
+RANK_TOLERANCE = 1e-9  # of the largest singular value
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,6 @@ class Conditions:
     root: np.ndarray | None = None  # of the covariance of θ's outside estimate, if that is given
     unknown: Any = False  # for all of θ, or by coordinate
     errors: np.ndarray | None = None  # of that estimate, where there is no `root`; NaN if not given
-    rounding: np.ndarray | None = None  # the units to which it and its `errors` were printed
-    classical: np.ndarray | None = None  # what `errors` that are not robust would be from one row
     spans: np.ndarray | None = None  # θ is off by up to half of these, beyond any other error
     # By coordinate of θ: its subgroup's share of the outside rows, over that of the population.
     oversampling: Any = 1
@@ -105,7 +103,7 @@ def principal_axes(g: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.nd
     factor = triangular_factor(g, False, np.sqrt(shares))
     sizes = _column_sizes(factor)
     _, spreads, axes = np.linalg.svd(factor / sizes)
-    kept = spreads > _RANK_TOLERANCE * spreads[0]
+    kept = spreads > RANK_TOLERANCE * spreads[0]
     return sizes, spreads[kept], axes[kept].T
 
 
@@ -184,6 +182,11 @@ def covariance_root(cov: np.ndarray) -> np.ndarray:
 
 
 def finite_numbers(values: Any, what: str) -> np.ndarray:
+    if not isinstance(values, pd.DataFrame) and hasattr(values, "columns"):
+        raise JaxqrError(
+            f"{what} is a table without row labels, which cannot be matched by name; give a dict, "
+            f"or a labelled Series or DataFrame of pandas"
+        )
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError):

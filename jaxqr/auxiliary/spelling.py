@@ -9,6 +9,7 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs.formula.design import FormulaDesign
 from jaxqr.inputs.formula.factors import columns_of
+from jaxqr.inputs.terms import factors_of
 
 _INTERCEPTS = ("(Intercept)", "const", "_cons", "Constant", "intercept")
 # From R's and statsmodels' names, and from ours, these leave the same text.
@@ -50,6 +51,31 @@ def _spelt_otherwise(name: str, terms: list[str]) -> list[int]:
     return [
         j for j, term in enumerate(terms) if _factors(_OWN_REFERENCE.sub(r"\1", term)) == wanted
     ]
+
+
+def with_our_differences(names: list[str], design: FormulaDesign) -> list[str]:
+    """The step from level a to b is [D.b] here, and [D.a] in statsmodels' tables.
+
+    The two ways show only in the first level and the last.
+    """
+    for recipe in design.recipes:
+        factor, levels = recipe["name"], recipe["levels"]
+        if not levels or not any(f"{factor}[D." in term for term in design.terms):
+            continue
+        steps = [f"{factor}[D.{level}]" for level in levels]
+        places = {_factors(step): place for place, step in enumerate(steps)}
+        parts = [factors_of(name) for name in names]
+        named = {places.get(_factors(part)) for each in parts for part in each} - {None}
+        if named and (0 in named) == (len(levels) - 1 in named):
+            raise JaxqrError(
+                f"in coef, {steps[1]} may be the step to {levels[1]}, as in jaxqr, or from it, as "
+                f"in statsmodels; give the first step and the last, or write the step from a to b "
+                f"as a term of its own, such as I(g >= 'b')"
+            )
+        if 0 in named:
+            later = dict(zip(places, steps[1:], strict=False))
+            names = [":".join(later.get(_factors(part), part) for part in each) for each in parts]
+    return names
 
 
 def _default_codings(

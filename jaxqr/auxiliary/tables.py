@@ -1,6 +1,6 @@
 """Published tables: their cells as flat dicts, and the sample's rows that lie in each cell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,31 +19,40 @@ def entries(mapping: Any, what: str, example: str) -> list[tuple[Any, Any]]:
     return items
 
 
-def cells(
-    table: Any, what: str, columns: Sequence[Any] = (), place: Cell = ()
-) -> dict[Cell, float]:
+def cells(table: Any, what: str, columns: Sequence[Any] = ()) -> dict[Cell, float]:
     """From a number, nested dicts, keys that are tuples, a Series, or a frame's rows by columns.
 
-    Where pandas names its axes after some of `columns`, the cells follow the order of those.
+    An axis that pandas names after one of `columns` takes that column's place in the cells.
     """
-    if not hasattr(table, "items"):
-        figure = f"{what} at {shown(place)}" if place else what
-        if place and pd.isna(table) is True:
-            raise JaxqrError(f"{figure} is missing; leave out the cells that were not published")
-        return {place: finite_number(table, figure)}
-    parts = dict(table.iterrows()) if isinstance(table, pd.DataFrame) else table
-    axes = table.axes if isinstance(table, pd.Series | pd.DataFrame) else []
     found: dict[Cell, float] = {}
-    for key, part in entries(parts, what, '{"north": 0.4}'):
-        more = cells(part, what, () if axes else columns, (*place, *as_tuple(key)))
-        if repeated := found.keys() & more.keys():
-            raise JaxqrError(f"{what} is given twice at {shown(repeated.pop())}; keep one")
-        found |= more
-    names = [name for axis in axes for name in axis.names]
-    order = [len(place) + names.index(name) for name in columns if name in names]
-    if len(names) < 2 or len(order) != len(names):
-        return found
-    return {(*place, *(cell[j] for j in order)): value for cell, value in found.items()}
+    for cell, axes, value in _flattened(table, what, (), ()):
+        wanted = columns[: len(cell)]
+        named = {axis: j for j, axis in enumerate(axes) if axis is not None and axis in wanted}
+        if named and len(wanted) == len(cell):
+            others = (j for j in range(len(cell)) if j not in named.values())
+            cell = tuple(cell[named[name] if name in named else next(others)] for name in wanted)
+        if cell in found:
+            raise JaxqrError(f"{what} is given twice at {shown(cell)}; keep one")
+        found[cell] = value
+    return found
+
+
+def _flattened(
+    table: Any, what: str, cell: Cell, axes: tuple
+) -> Iterator[tuple[Cell, tuple, float]]:
+    """Each figure, with its cell and the name, or None, of the axis behind each level."""
+    if not hasattr(table, "items"):
+        figure = f"{what} at {shown(cell)}" if cell else what
+        if cell and pd.isna(table) is True:
+            raise JaxqrError(f"{figure} is missing; leave out the cells that were not published")
+        yield cell, axes, finite_number(table, figure)
+        return
+    names = table.index.names if isinstance(table, pd.Series | pd.DataFrame) else []
+    parts = entries(table.T if isinstance(table, pd.DataFrame) else table, what, '{"north": 0.4}')
+    for key, part in parts:
+        levels = as_tuple(key)
+        own = names if len(names) == len(levels) else [None] * len(levels)
+        yield from _flattened(part, what, (*cell, *levels), (*axes, *own))
 
 
 def as_tuple(value: Any) -> tuple:

@@ -1,6 +1,7 @@
 """Users' frames and vectors, as pandas columns with plain NumPy types."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -64,10 +65,11 @@ def select(data: Any, names: Iterable[str]) -> pd.DataFrame:
 def columns(data: Any, names: Iterable[str]) -> tuple[dict[str, pd.Series], pd.Index]:
     """The named columns of any frame, and its row labels. Only pandas has any; others count."""
     available, names = column_names(data), list(dict.fromkeys(names))
+    counts = Counter(available)
     for name in names:
-        if name not in available:
+        if name not in counts:
             raise no_such_column(name, available)
-        if available.count(name) > 1:
+        if counts[name] > 1:
             raise JaxqrError(f"the data have several columns named {name!r}; rename all but one")
     if isinstance(data, Mapping):
         one_row = all(np.isscalar(values) for values in data.values())
@@ -81,7 +83,8 @@ def columns(data: Any, names: Iterable[str]) -> tuple[dict[str, pd.Series], pd.I
         return {name: data[name] for name in names}, data.index
     import narwhals.stable.v2 as nw
 
-    frame = nw.from_native(data).select(nw.nth(*map(available.index, names or available[:1])))
+    places = {name: place for place, name in enumerate(available)}
+    frame = nw.from_native(data).select(nw.nth(*[places[name] for name in names] or [0]))
     eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     found = {name: pd.Series(_from_narwhals(eager[name]), name=name, copy=False) for name in names}
     return found, pd.RangeIndex(len(eager))

@@ -296,22 +296,91 @@ def test_bad_figures_are_refused_by_name(message):
         aided(REFUSED[message]())
 
 
-def test_errors_that_are_not_robust_are_raised_where_nobs_shows_it():
-    def spread_out(rows):
-        return rows.assign(y=(rows.y - rows.x / 2 - rows.z) * (rows.z - 1.5) ** 2)
+@pytest.mark.parametrize("nobs", [None, 100, 10**6])
+def test_published_errors_are_used_as_given(nobs):
+    coef, errors = np.array([0, 0.5, 1.023]), np.array([0.3, 0.1, 0.021])
+    source, nudged = (
+        ExternalRegression("y ~ x + z", coef + tiny, se=errors + tiny, nobs=nobs)
+        for tiny in (0, 1e-10)
+    )
+    root = aided(source).problem.information.independent_root
+    assert_allclose(np.linalg.norm(root, axis=1), errors)
+    assert_same(source, nudged)
 
-    outside, sample = spread_out(OUTSIDE[:500]), spread_out(OUTSIDE[500:])
-    robust = ExternalRegression.fit("y ~ x + z", outside, includes_sample=False)
-    Z = np.column_stack([np.ones(500), outside.x, outside.z])
-    variance = np.sum((outside.y - Z @ robust.coef) ** 2) / 497
-    classical = np.sqrt(variance * np.linalg.inv(Z.T @ Z).diagonal())
 
-    def error_of_z(**known):
-        source = ExternalRegression("y ~ x + z", robust.coef, se=classical, **known)
-        return np.linalg.norm(aided(source, sample).problem.information.independent_root[2])
+def test_statsmodels_names_a_difference_by_its_first_level():
+    formula, data = "y ~ x + C(k, Diff)", [d.assign(k=d.index % 4) for d in (SAMPLE, OUTSIDE)]
+    ours = ExternalRegression.fit(formula, data[1]).coef.iloc[2:]
+    theirs = ours.set_axis([f"C(k, Diff)[D.{level}]" for level in range(3)])
+    fits = [aided(paper(dict(each), formula, nobs=8000), data[0]) for each in (ours, theirs[::-1])]
+    assert_allclose(fits[0].theta, fits[1].theta)
+    with pytest.raises(JaxqrError, match="as in statsmodels"):
+        aided(paper({"C(k, Diff)[D.1]": 0.1}, formula, nobs=8000), data[0])
 
-    assert error_of_z(nobs=500) == pytest.approx(robust.cov.z.z**0.5, rel=0.25)
-    assert classical[2] <= error_of_z() < 0.75 * error_of_z(nobs=500)
+
+def shuffled(table, rng):
+    """With its keys, rows and columns in another order, at every depth."""
+    if isinstance(table, dict):
+        return {key: shuffled(table[key], rng) for key in sorted(table, key=lambda _: rng.random())}
+    if isinstance(table, pd.DataFrame):
+        table = table.sample(frac=1, axis=1, random_state=rng)
+    return table.sample(frac=1, random_state=rng) if hasattr(table, "sample") else table
+
+
+def labelled_sources():
+    cells, regions = OUTSIDE.groupby(["sex", "region"]), OUTSIDE.groupby("region").y
+    shares, by = OUTSIDE.region.value_counts(normalize=True), {"by": ["sex", "region"]}
+    names = [f"region[{level}]" for level in shares.index]
+    ends = pd.DataFrame({"lower": FULL.coef - 2 * ERRORS, "upper": FULL.coef + 2 * ERRORS})
+    table = (cells.size() / 8001).round(3).unstack()
+    return {
+        "se": lambda s: ExternalRegression(FULL.formula, s(FULL.coef), se=s(ERRORS)),
+        "ci": lambda s: ExternalRegression(FULL.formula, s(FULL.coef), ci=s(ends)),
+        "cov": lambda s: ExternalRegression(FULL.formula, s(FULL.coef), s(FULL.cov)),
+        "means": lambda s: KnownMeans(s(cells[["y", "x"]].mean()), se=s(cells[["y"]].sem()), **by),
+        "nobs": lambda s: KnownMeans(
+            {"y": s(cells.y.mean())}, nobs=s(cells.size().unstack()), **by
+        ),
+        "shares": lambda s: KnownMeans({"region": s(shares)}, se={"region": s(shares * 0 + 0.02)}),
+        "their cov": lambda s: KnownMeans(
+            {"region": s(shares)}, cov=s(pd.DataFrame(np.diag([1, 4, 9]) / 1e4, names, names))
+        ),
+        "margins": lambda s: KnownMeans(
+            s({("sex", "region"): table, "region": shares.round(2), "sex": {"f": 0.5, "m": 0.5}})
+        ),
+        "quantiles": lambda s: KnownQuantiles(
+            "y", s(regions.quantile([0.2, 0.6]).unstack()), by="region", nobs=s(regions.size())
+        ),
+    }
+
+
+@pytest.mark.parametrize("kind", labelled_sources())
+def test_the_order_of_labelled_figures_changes_nothing(kind):
+    source, rng = labelled_sources()[kind], np.random.default_rng(0)
+    for _ in range(4):
+        assert_same(source(lambda table: table), source(lambda table: shuffled(table, rng)))
+
+
+def test_one_named_axis_is_enough():
+    rows = [each.assign(a=each.x > 3, b=each.z > 2) for each in (SAMPLE, OUTSIDE)]
+    means = rows[1].groupby(["b", "a"]).y.mean()
+    tables = means, means.rename_axis(["b", None]), dict(means.unstack().iterrows())
+    first, *others = (aided(KnownMeans({"y": t}, by=["a", "b"]), rows[0]).weights for t in tables)
+    assert_allclose(others, [first, first])
+
+
+def test_an_unlabelled_cov_follows_the_order_of_the_targets():
+    shares = dict.fromkeys([("f", 1), ("m", 1), ("f", 2), ("m", 2)], 0.33)
+    errors = [0.01, 0.02, 0.03, 0.04]
+    listed = KnownMeans({"region": shares}, by="sex", cov=np.diag(errors) ** 2)
+    root = aided(listed).problem.information.independent_root
+    assert_allclose(np.linalg.norm(root, axis=1), [0.01, 0.03, 0.02, 0.04])
+
+
+def test_a_table_too_large_for_memory_is_refused_first(monkeypatch):
+    monkeypatch.setattr("jaxqr.runtime.limits.memory", lambda: 10**6)
+    with pytest.raises(JaxqrError, match="merge its cells"):
+        aided(KnownMeans({"y": dict.fromkeys(range(100), 0)}, by="region"))
 
 
 def test_a_full_set_of_shares_keeps_the_one_that_has_an_error():

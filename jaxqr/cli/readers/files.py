@@ -87,9 +87,9 @@ def _stata(path: Path, choose: Choose, _: Dialect) -> pd.DataFrame:
     names = list(places(available, wanted := choose(available)))
     read = partial(pd.read_stata, path, convert_categoricals=False)
     frame = read(columns=names).replace("", None)
-    if dates := list(frame.select_dtypes("datetime")):
+    if dates := [name for name in frame if frames.holds_times(frame[name])]:
         for name, stored in read(columns=dates, convert_dates=False).items():
-            if stored.astype(float).equals(frame[name].dt.year.astype(float)):
+            if [date.year for date in frame[name].dropna()] == stored.dropna().tolist():
                 frame[name] = stored  # pandas makes a year its 1 January
     with suppress(ValueError):  # two values with one label, which their numbers tell apart
         factors = pd.read_stata(path, columns=names) if labelled else frame

@@ -2,6 +2,7 @@
 
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -68,10 +69,11 @@ def find_header(splits: list[list], choose: Choose, dialect: Dialect) -> tuple[i
 def places(header: Sequence[str], wanted: Wanted, hint: str = "") -> dict[str, int]:
     """Where the wanted columns are in a header, in its order."""
     names = list(map(tidied, header))
+    counts, numbers = Counter(names), {name: place for place, name in enumerate(names)}
     for name in map(tidied, wanted):
-        if name not in names:
+        if name not in counts:
             raise JaxqrError(f"{no_such_column(name, [*filter(None, names)])}{hint}")
-        if names.count(name) > 1:
+        if counts[name] > 1:
             raise JaxqrError(f"the file has several columns named {name!r}; rename all but one")
-    found = {name: names.index(tidied(name)) for name in wanted}
+    found = {name: numbers[tidied(name)] for name in wanted}
     return dict(sorted(found.items(), key=lambda item: item[1]))

@@ -40,10 +40,9 @@ class FormulaPlan:
         reserved: Sequence[str] = (),
     ) -> None:
         self.formula, self.parsed = formula, parse(formula, available, reserved)
+        present, scope = set(available), {} if scope is None else scope
         self.recipes = [
-            factors.new_recipe(
-                factor, sources_of(factor, available, {} if scope is None else scope)
-            )
+            factors.new_recipe(factor, sources_of(factor, present, scope))
             for factor in self.parsed.factors
         ]
         names = (name for recipe in self.recipes for name in factors.columns_of(recipe))

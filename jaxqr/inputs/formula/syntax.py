@@ -158,6 +158,7 @@ class _Reader:
         return terms
 
     def _sum(self, terms: list[Term]) -> list[Term]:
+        terms = list(terms)
         while True:
             adding = True
             while self.tokens[-1] in ("+", "-"):
@@ -165,9 +166,12 @@ class _Reader:
             if self.tokens[-1] == "0":  # the opposite of 1
                 self.tokens[-1], adding = "1", not adding
             operand = self._product(2)
-            terms = _distinct([*terms, *operand]) if adding else self._without(terms, operand)
+            if adding:
+                terms += operand
+            else:
+                terms = self._without(terms, operand)
             if self.tokens[-1] not in ("+", "-"):
-                return terms
+                return _distinct(terms)
             self.sums += 1
 
     def _without(self, terms: list[Term], removed: list[Term]) -> list[Term]:
