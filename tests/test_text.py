@@ -1,5 +1,6 @@
 import csv
 import io
+import unicodedata
 
 import pandas as pd
 import pytest
@@ -7,7 +8,7 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 from jaxqr.report import text
-from jaxqr.report.tables import write_csv
+from jaxqr.report.tables import Grid, as_html, as_latex, as_markdown, as_text, write_csv
 
 AWKWARD = ["=1+1", "<b>", "$x_$", "a|b", "*a* `b` [c](d) &amp; ~~e~~", "收入", "back\\slash"]
 
@@ -42,3 +43,23 @@ def test_matplotlib_draws_what_it_would_refuse_as_mathematics():
 
 def test_latex_has_no_command_left():
     assert text.for_latex("\\input{a}\n$x_$") == r"\textbackslash{}input\{a\} \$x\_\$"
+
+
+@pytest.mark.parametrize("control", "\r\n\0\x1b\x85\x9b\u2028\u202e\ud800")
+def test_no_format_passes_a_control_character_on(control):
+    def written(name):
+        write_csv(file := io.StringIO(), [{name: name}])
+        grid = Grid([name, name], [[name, "1"]], title=name)
+        return file.getvalue(), *(form(grid) for form in (as_text, as_markdown, as_latex, as_html))
+
+    for found, plain in zip(written(f"a{control}=1"), written("a=1"), strict=True):
+        assert found.replace("\n", "").isprintable()
+        assert found.count("\n") == plain.count("\n") or found.startswith("<table>")
+
+
+def test_latex_has_a_command_for_every_greek_letter():
+    letters = [
+        chr(code) for code in range(0x386, 0x3CF) if unicodedata.category(chr(code))[0] == "L"
+    ]
+    assert text.for_latex("".join(letters) + "µϑϕϵ").isascii()
+    assert text.for_latex("Αά₁") == r"$\mathrm{A}$$\acute{\alpha}$$_1$"

@@ -61,14 +61,14 @@ def as_matrix(X: Any) -> tuple[np.ndarray, list[str], pd.Index | None]:
     if isinstance(X, pd.Series):
         X = X.to_frame("x1" if X.name is None else X.name)
     if frames.is_frame(X):
-        frame = frames.select(X, frames.column_names(X))
-        check_design_size(*frame.shape)
-        matrix = np.empty(frame.shape)
-        for j, name in enumerate(frame):
-            if isinstance(frame[name].dtype, pd.CategoricalDtype):
+        columns, labels = frames.columns(X, frames.column_names(X))
+        check_design_size(len(labels), len(columns))
+        matrix = np.empty((len(labels), len(columns)))
+        for j, (name, column) in enumerate(columns.items()):
+            if isinstance(column.dtype, pd.CategoricalDtype):
                 raise JaxqrError(f"column {name!r} is categorical; use a formula to expand it")
-            matrix[:, j] = frames.numbers(frame[name])
-        return matrix, list(frame), X.index if isinstance(X, pd.DataFrame) else None
+            matrix[:, j] = frames.numbers(column)
+        return matrix, list(columns), X.index if isinstance(X, pd.DataFrame) else None
 
     try:
         array = np.atleast_1d(np.asarray(X))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_hashable
 
 from jaxqr.errors import JaxqrError
 
@@ -80,19 +80,55 @@ def columns(data: Any, names: Iterable[str]) -> tuple[dict[str, pd.Series], pd.I
     if isinstance(data, pd.DataFrame):
         if data.columns.tolist() != available:
             data = data.set_axis(available, axis=1)
-        return {name: data[name] for name in names}, data.index
+        return {name: _plain(data[name]) for name in names}, data.index
     import narwhals.stable.v2 as nw
 
     places = {name: place for place, name in enumerate(available)}
     frame = nw.from_native(data).select(nw.nth(*[places[name] for name in names] or [0]))
     eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-    found = {name: pd.Series(_from_narwhals(eager[name]), name=name, copy=False) for name in names}
-    return found, pd.RangeIndex(len(eager))
+    return {name: _plain(_as_pandas(eager[name], name)) for name in names}, pd.RangeIndex(
+        len(eager)
+    )
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    """In a type that all of pandas can work with, which many of Arrow's are not."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        import narwhals.stable.v2 as nw
+
+        arrow = nw.from_native(column.array.__arrow_array__(), series_only=True)
+        return _plain(_as_pandas(arrow, column.name).set_axis(column.index))
+    if isinstance(dtype, pd.SparseDtype):
+        return _plain(column.sparse.to_dense())
+    if dtype.kind == "c":
+        raise _unusable(column.name, "complex numbers")
+    if isinstance(dtype, np.dtype) and not dtype.isnative:  # as in FITS and NetCDF files
+        return column.astype(dtype.newbyteorder())
+    mixed = dtype == np.dtype(object) and infer_dtype(column).startswith("mixed")
+    if mixed and not all(map(is_hashable, column)):
+        raise _unusable(column.name, "lists or dicts")
+    return column
+
+
+def _unusable(name: Any, what: str) -> JaxqrError:
+    return JaxqrError(f"column {name!r} holds {what}; convert it to numbers, text or dates")
+
+
+def _as_pandas(column: Any, name: Any) -> pd.Series:
+    try:
+        return pd.Series(_from_narwhals(column), name=name, copy=False)
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has errors of its own for a type that it cannot give
+        raise _unusable(name, f"values of the type {column.dtype}") from error
 
 
 def _from_narwhals(column: Any) -> Any:
     import narwhals.stable.v2 as nw
 
+    if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
+        return np.array(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():  # as floats, long ones would merge
         return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     if column.implementation.is_pyarrow():  # Narwhals' `to_pandas` fills a dictionary's nulls
@@ -135,25 +171,25 @@ def vector(values: Any, name: str, rows: int, labels: pd.Index | None = None) ->
         )
     if len(values) != rows:
         raise JaxqrError(f"{name} has {len(values)} values for {rows} rows; give one a row")
-    return (values if labels is None else values.set_axis(labels)).rename(name)
+    return _plain((values if labels is None else values.set_axis(labels)).rename(name))
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    if column.dtype.kind in "biuf":
-        return True
-    decimal = column.dtype.name.startswith("decimal")  # Arrow's
-    return decimal or (column.dtype == object and infer_dtype(column) in _NUMBER_KINDS)
+    return column.dtype.kind in "biuf" or (
+        column.dtype == object and infer_dtype(column) in _NUMBER_KINDS
+    )
 
 
 def holds_times(column: pd.Series) -> bool:
     return column.dtype.kind in "mM" or (
-        column.dtype == object and infer_dtype(column) in ("date", "datetime")
+        column.dtype == object and infer_dtype(column) in ("date", "datetime", "timedelta")
     )
 
 
 def times(column: pd.Series) -> pd.Series:
     """Dates or durations, with their `dt` accessor."""
     try:
+        column = column.infer_objects()
         return column if column.dtype.kind == "m" else pd.to_datetime(column)
     except (TypeError, ValueError) as error:
         raise JaxqrError(f"column {column.name!r} must hold dates: {error}") from None
@@ -166,12 +202,15 @@ def numbers(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if holds_times(column):
-        if column.dtype.kind != "m":
+        if (column := column.infer_objects()).dtype.kind != "m":
             column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
         column = column.dt.total_seconds()
     if not holds_numbers(column):
         raise not_numbers(column, "correct it, or make the column a factor in a formula")
-    return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    try:
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    except OverflowError:
+        raise JaxqrError(f"column {column.name!r} holds a number past 1e308; rescale it") from None
 
 
 def looks_numeric(column: pd.Series, codes: np.ndarray, levels: Sequence[Any]) -> bool:

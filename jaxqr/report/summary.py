@@ -1,10 +1,9 @@
 """A summary as plain text and as HTML."""
 
 import textwrap
-from html import escape
 
 from jaxqr.report.tables import Grid, as_html, as_text, html_block, panels
-from jaxqr.report.text import for_terminal
+from jaxqr.report.text import for_html, for_terminal, on_one_line
 
 WIDTH = 88
 
@@ -27,10 +26,10 @@ class Summary(str):
         summary = cls(_text(title, facts, wrapped(*tables) if wrap else as_text(*tables), notes))
         summary.html = html_block(
             [
-                f"<p><strong>{escape(title)}</strong></p>",
+                f"<p><strong>{for_html(title)}</strong></p>",
                 as_html(Grid([], [list(fact) for fact in facts], alignment="ll")),
                 *map(as_html, tables),
-                *(f"<p>Note: {escape(note)}</p>" for note in notes),
+                *(f"<p>Note: {for_html(note)}</p>" for note in notes),
             ]
         )
         return summary
@@ -50,7 +49,7 @@ def _text(title: str, facts: list[tuple[str, str]], tables: str, notes: list[str
     indent = max(len(label) for label, _ in facts) + 2
     about = "\n".join(_wrap(label.ljust(indent), text) for label, text in facts)
     cautions = "\n".join(_wrap("Note: ", note) for note in notes)
-    return for_terminal("\n\n".join(filter(None, [title, about, tables, cautions])))
+    return for_terminal("\n\n".join(filter(None, [on_one_line(title), about, tables, cautions])))
 
 
 def _wrap(label: str, text: str) -> str:

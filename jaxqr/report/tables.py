@@ -4,10 +4,9 @@ import csv
 import math
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from html import escape
 from typing import IO, Any, NamedTuple
 
-from jaxqr.report.text import for_csv, for_latex, for_markdown, for_terminal
+from jaxqr.report.text import for_csv, for_html, for_latex, for_markdown, on_one_line
 
 _GAP = "  "
 _ALIGNMENTS = {"l": "left", "r": "right"}
@@ -32,20 +31,20 @@ class Grid(NamedTuple):
 
 def as_text(*grids: Grid) -> str:
     """Grids with equally many columns, aligned with one another."""
-    cells = [grid.escaped(_on_one_line) for grid in grids]
+    cells = [grid.escaped(on_one_line) for grid in grids]
     widths = _widths([row for block in cells for row in block])
     blocks = []
     for grid, block in zip(grids, cells, strict=True):
         lines = [_GAP.join(map(_padded, row, widths, grid.sides)).rstrip() for row in block]
         if grid.footer:
             lines.insert(-len(grid.footer), "-" * (sum(widths) + len(_GAP) * (len(widths) - 1)))
-        blocks.append("\n".join([for_terminal(grid.title)] * bool(grid.title) + lines))
+        blocks.append("\n".join([on_one_line(grid.title)] * bool(grid.title) + lines))
     return "\n\n".join(blocks)
 
 
 def panels(grid: Grid, width: int, least: int = 3) -> list[Grid]:
     """A wide grid cut into grids of about `width` characters, which all keep the first column."""
-    names, *others = _widths(grid.escaped(_on_one_line))
+    names, *others = _widths(grid.escaped(on_one_line))
     most = max(least, (width - names) // (max(others) + len(_GAP)))
     across = math.ceil(len(others) / math.ceil(len(others) / most))
 
@@ -82,7 +81,7 @@ def as_latex(grid: Grid, escape: Callable[[str], str] = for_latex, note: str = "
 
 def as_html(grid: Grid) -> str:
     def cell(tag: str, text: str, side: str) -> str:
-        return f'<{tag} style="text-align: {_ALIGNMENTS[side]}">{escape(text)}</{tag}>'
+        return f'<{tag} style="text-align: {_ALIGNMENTS[side]}">{for_html(text)}</{tag}>'
 
     def section(name: str, rows: Sequence[list[str]], tag: str) -> str:
         tags = ["th", *[tag] * (len(grid.sides) - 1)]
@@ -120,10 +119,6 @@ def _csv_value(value: Any) -> Any:
     if isinstance(value, str):
         return for_csv(value)
     return "" if isinstance(value, float) and math.isnan(value) else value
-
-
-def _on_one_line(text: str) -> str:
-    return text if text.isprintable() else for_terminal(" ".join(text.split()))
 
 
 def _widths(rows: list[list[str]]) -> list[int]:

@@ -1,5 +1,6 @@
-"""Keep users' text as text in what jaxqr writes. For HTML, use `html.escape`."""
+"""Keep users' text as text in what jaxqr writes."""
 
+import html
 import re
 import unicodedata
 
@@ -19,16 +20,22 @@ _LATEX = str.maketrans(
     }
 )
 _SYMBOLS = {
-    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    letter: "\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
     for letter in "αβγδεζηθικλμνξπρστυφχψω"
 }
-_SYMBOLS |= {letter: _SYMBOLS[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
-_SYMBOLS |= {"−": "mathord-", "≤": "le", "≥": "ge"}
-# pdfLaTeX refuses Greek letters in text, and curls quotes.
-_GLYPHS = str.maketrans(
-    {letter: f"$\\{name}$" for letter, name in _SYMBOLS.items()}
-    | {"'": r"\textquotesingle{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
+_SYMBOLS |= {letter: _SYMBOLS[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΥΦΨΩ"}
+# TeX has no command for the Greek letters that look like Latin ones.
+_SYMBOLS |= {g: rf"\mathrm{{{x}}}" for g, x in zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True)}
+_SYMBOLS |= {"ο": "o", "ς": r"\varsigma", "−": r"\mathord-", "∞": r"\infty", "√": r"\surd"}
+_SYMBOLS |= {"≤": r"\le", "≥": r"\ge", "≠": r"\ne", "≈": r"\approx", "∆": r"\Delta"}
+_SYMBOLS |= {low: f"_{digit}" for digit, low in enumerate("₀₁₂₃₄₅₆₇₈₉")}
+_ACCENTS = {"\u0301": r"\acute", "\u0308": r"\ddot"}
+# pdfLaTeX curls quotes.
+_QUOTES = str.maketrans(
+    {"'": r"\textquotesingle{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
 )
+# Controls but for tabs and line ends; marks that turn the text's direction; halves of characters.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = re.compile(r"(\(?)(-?)(\d[\d.]*)(?:e([-+]\d+))?(\)?)")
 
 
@@ -38,7 +45,8 @@ def for_csv(text: str) -> str:
     >>> for_csv("=1+1"), for_csv("income")
     ("'=1+1", 'income')
     """
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    mark = "'" * text.lstrip().startswith(("=", "+", "-", "@"))
+    return mark + for_terminal(text).replace("\n", r"\n")
 
 
 def for_plot(text: str) -> str:
@@ -47,7 +55,7 @@ def for_plot(text: str) -> str:
     >>> print(for_plot("$x_$"))
     \$x_\$
     """
-    return text.replace("$", r"\$")
+    return for_terminal(text).replace("$", r"\$")
 
 
 def for_latex(text: str) -> str:
@@ -56,7 +64,20 @@ def for_latex(text: str) -> str:
     >>> print(for_latex("5% & x_1"))
     5\% \& x\_1
     """
-    return _one_line(text).translate(_LATEX)
+    return "".join(map(_as_mathematics, on_one_line(text).translate(_LATEX)))
+
+
+def _as_mathematics(character: str) -> str:
+    """pdfLaTeX refuses Greek letters and most signs in text."""
+    if character in _SYMBOLS:
+        return f"${_SYMBOLS[character]}$"
+    letter, *accents = list(unicodedata.normalize("NFKD", character))
+    if letter not in _SYMBOLS:
+        return character
+    symbol = _SYMBOLS[letter]
+    for accent in filter(None, map(_ACCENTS.get, accents)):
+        symbol = f"{accent}{{{symbol}}}"
+    return f"${symbol}$"
 
 
 def typeset(text: str) -> str:
@@ -66,7 +87,7 @@ def typeset(text: str) -> str:
     $-$1.5$\times 10^{-7}$ $\Delta$y-{}-x
     """
     if not (number := _NUMBER.fullmatch(text)):
-        return re.sub("-(?=-)", "-{}", for_latex(text)).translate(_GLYPHS)
+        return re.sub("-(?=-)", "-{}", for_latex(text)).translate(_QUOTES)
     opening, sign, digits, exponent, closing = number.groups()
     power = "" if exponent is None else rf"$\times 10^{{{int(exponent)}}}$"
     return f"{opening}{'$-$' * bool(sign)}{digits}{power}{closing}"
@@ -78,7 +99,11 @@ def for_markdown(text: str) -> str:
     >>> print(for_markdown("<b> | x_1"))
     \<b\> \| x\_1
     """
-    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", _one_line(text))
+    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", on_one_line(text))
+
+
+def for_html(text: str) -> str:
+    return html.escape(for_terminal(text))
 
 
 def for_terminal(text: str) -> str:
@@ -87,8 +112,8 @@ def for_terminal(text: str) -> str:
     >>> print(for_terminal("\x1b[2Jincome"))
     \x1b[2Jincome
     """
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())
+def on_one_line(text: str) -> str:
+    return text if text.isprintable() else for_terminal(" ".join(text.split()))

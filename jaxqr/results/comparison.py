@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,7 @@ class Comparison:
         return as_latex(self._grid, typeset, self._note)
 
     def to_html(self) -> str:
-        return html_block([as_html(self._grid), f"<p>{escape(self._note)}</p>"])
+        return html_block([as_html(self._grid), f"<p>{self._note}</p>"])
 
     def to_frame(self) -> pd.DataFrame:
         """The cells as text. A standard error's row, under its estimate's, has an empty label."""

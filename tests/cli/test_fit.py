@@ -211,3 +211,36 @@ def test_a_table_for_a_paper(fit, engel, form):
         fit(engel, "--tau", "0.1,0.9", form=form).out.strip()
         == getattr(table, f"to_{form}")().strip()
     )
+
+
+@pytest.mark.parametrize("suffix", ["dta", "parquet"])
+@pytest.mark.parametrize(
+    ("condition", "meets"),
+    [
+        ("hours * weeks < 1000", lambda data: data.hours * data.weeks < 1000),
+        ("np.square(hours) > 900", lambda data: data.hours > 30),
+        ("share <= 0.3", lambda data: data.share < 0.35),
+        ("(hours > 30) + (weeks > 9) == 2", lambda data: (data.hours > 30) & (data.weeks > 9)),
+    ],
+)
+def test_where_computes_in_wide_types(fit, engel, tmp_path, suffix, condition, meets):
+    step = np.arange(len(engel))
+    data = engel.assign(hours=step % 60, weeks=step % 53, share=step % 7 / 10)
+    narrow = data.astype({"hours": "int8", "weeks": "int8", "share": "float32"})
+    getattr(narrow, {"dta": "to_stata", "parquet": "to_parquet"}[suffix])(tmp_path / f"a.{suffix}")
+    kept = meets(data).sum()
+    assert f"keeps {kept} of" in fit(tmp_path / f"a.{suffix}", "--where", condition).err
+
+
+def test_where_comes_after_lags_and_keeps_the_design(fit, engel):
+    data = engel.assign(stratum=engel.index // 80, psu=engel.index // 40)
+    data["wanted"], data["before"] = (data.index % 2) * (data.psu != 1), data.income.shift()
+    design = ["--strata", "stratum", "--cluster", "psu", "--where", "wanted == 1"]
+    found = fit(data, *design, formula="foodexp ~ lag(income)").table
+    right = jaxqr.rq("foodexp ~ before", data, weights="wanted", strata="stratum", cluster="psu")
+    np.testing.assert_allclose(numbers(found), numbers(right.tidy()))
+
+
+def test_a_column_may_be_taken_from_the_dot(fit, engel):
+    found = fit(engel.assign(id=engel.index), formula="foodexp ~ . - id").table
+    np.testing.assert_allclose(numbers(found), numbers(jaxqr.rq("foodexp ~ income", engel).tidy()))

@@ -328,3 +328,42 @@ def test_dummies_past_the_limit_are_refused(monkeypatch):
     monkeypatch.setattr("jaxqr.runtime.limits.memory", lambda: 10**6)
     with pytest.raises(JaxqrError, match=r"on this machine.* write '\| firm'"):
         jaxqr.rq("y ~ C(firm)", data[:900])
+
+
+def test_narrow_types_do_not_overflow():
+    small = DATA.assign(street=DATA.street.astype("int8"), town=DATA.town.astype("category"))
+    terms = "I(street * street) + I(day.dt.year**6) + I(99 * town.cat.codes) + I((a > 2) + (b > 0))"
+    codes = DATA.town.map({"north": 0, "south": 1, "west": 2})
+    expected = [DATA.street**2, DATA.a * 0 + 2020.0**6, 99 * codes, 1 * (DATA.a > 2) + (DATA.b > 0)]
+    assert_allclose(build(f"y ~ {terms}", small)[0].T, expected)
+
+
+def _arrow(values, kind):
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values).cast(kind)))
+
+
+CODES = [*(DATA.street[1:] % 3).tolist(), None]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series(CODES, dtype=pl.Int128),
+        _arrow(CODES, pa.float16()),
+        _arrow(CODES, pa.string_view()),
+        pd.Series(CODES, dtype="Sparse[float]"),
+        pd.Series(np.array(CODES, ">f8")),
+    ],
+)
+def test_rare_types_give_the_plain_columns(column):
+    frame = pl.DataFrame if isinstance(column, pl.Series) else pd.DataFrame
+    formula, y = "y ~ C(x) + C(lag(x))", DATA.y.to_numpy()
+    expected = build(formula, {"y": y, "x": np.array(CODES, float)})[0]
+    assert_allclose(build(formula, frame({"y": y, "x": column}))[0], expected)
+
+
+@pytest.mark.parametrize("value", [[1, 2], {"a": 1, "b": 2}])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_nested_values_are_refused(frame, value):
+    with pytest.raises(JaxqrError, match="column 'x' holds"):
+        jaxqr.rq("y ~ 1", frame({"y": [1, 2, 3], "x": [value] * 3}), cluster="x")

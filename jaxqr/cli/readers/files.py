@@ -14,6 +14,7 @@ from jaxqr.cli.readers import cells, delimited, excel
 from jaxqr.cli.readers.reading import Choose, Dialect, Wanted, places
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import frames
+from jaxqr.report.text import for_terminal
 from jaxqr.runtime.limits import check_design_size
 
 _OTHER_FORMATS = {".xls", ".ods", ".sav", ".rds", ".rdata", ".sas7bdat", ".json", ".gz", ".zip"}
@@ -97,10 +98,10 @@ def _stata(path: Path, choose: Choose, _: Dialect) -> pd.DataFrame:
             if wanted[name]:
                 frame[name] = factor
             elif factor.cat.categories.inferred_type == "string" and factor.nunique() > 2:
-                print(
-                    f"{name} has value labels but counts as a number; C({name}) makes it a factor.",
-                    file=sys.stderr,
+                note = (
+                    f"{name} has value labels but counts as a number; C({name}) makes it a factor."
                 )
+                print(for_terminal(note), file=sys.stderr)
     return _numbered(frame, wanted)
 
 

@@ -1,4 +1,8 @@
-"""Wilkinson and Rogers' algebra of terms. It refuses arithmetic that the algebra would lose."""
+"""Wilkinson and Rogers' algebra of terms. It refuses arithmetic that the algebra would lose.
+
+Formulaic's parser would cost a first fit 0.12 s to import, and 4,000 terms 2.4 s where this takes
+0.04 s (experiments/speed/formulas.py). It also reads x**2 as x, and cannot read np.log(x).diff().
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
