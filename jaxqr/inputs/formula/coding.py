@@ -1,7 +1,7 @@
 """From factors' values to the columns of X: contrasts, interactions and their names.
 
-Formulaic supplies every contrast but the default. Its own matrices take 7 ms on 100 rows, more than
-a whole fit, where these take 1.2 ms (experiments/speed/formulas.py).
+Formulaic supplies every contrast but the default. Its own matrices take 7 ms on 100 rows, where
+these take 1.2 ms (experiments/speed/formulas.py).
 """
 
 import math
