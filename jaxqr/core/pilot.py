@@ -27,7 +27,7 @@ _OVERRELAXATION = 1.3
 _NORMAL_C = 0.6120
 _LEAST_FREE_SHARE = 0.1
 _LEAST_RATIO, _MOST_RATIO, _STILL_SHRINKING = 0.3, 2, 0.99
-_FAR = 100  # times a scale
+FAR = 100  # times a scale
 
 
 class _State(NamedTuple):
@@ -63,7 +63,7 @@ def fit_pilot(data: Data, intercept: bool, rough: bool = False) -> Start:
     spread = _interquartile_range(data)
     usable = xp.isfinite(scale)
     if intercept:
-        usable &= ~((spread > 0) & (scale > _FAR * spread))
+        usable &= ~((spread > 0) & (scale > FAR * spread))
     slopes = state.coefficients[int(intercept) :]
     return xp.branch(
         usable,
@@ -119,7 +119,7 @@ def _scale_off_fit(state: _State, Z: Array, y: Array, weights: Array) -> Array:
     """
     xp, small = namespace(y), tolerances(y.dtype)
     distances, least = abs(y - Z @ state.coefficients), small.half_digits * state.size
-    off_fit = xp.where(distances > xp.maximum(_FAR * state.scale, least), weights, 0)
+    off_fit = xp.where(distances > xp.maximum(FAR * state.scale, least), weights, 0)
     share = xp.maximum(off_fit.sum(), small.rounding)
     typical = xp.exp(off_fit @ xp.log(xp.where(off_fit > 0, distances, 1)) / share)
     fallback = xp.maximum(off_fit.sum() * typical, xp.where(least > 0, least, small.rounding))

@@ -1,17 +1,25 @@
 """The triangular factor of a design, built a block of rows at a time, and what it reveals."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dgeqrt, dtrtri
 
+from jaxqr.core.dependence import allowance, is_constant, lengths
 from jaxqr.core.numerics.eager import factorise
 from jaxqr.runtime.blas import one_blas_thread
 
-# A column depends on earlier ones if they explain all but this share of its spread, as in R's lm.
-_DEPENDENT = 1e-7
 _CLEAR_EIGENVALUE, _LEAST_PRODUCT = 1e-6, 1e-280  # smaller products have lost digits
 _ROUNDING = 16 * np.finfo(np.float64).eps
+# An earlier column is named as a cause if its part is so many times what may be left.
+_CLEAR_PART = 10
+
+
+class Dependence(NamedTuple):
+    column: int  # the first that is a combination of earlier ones, by `core.dependence`
+    causes: list[int]
 
 
 def row_blocks(X: np.ndarray) -> Iterator[slice]:
@@ -51,8 +59,8 @@ def least_squares(X: np.ndarray, y: np.ndarray, weights: np.ndarray, intercept: 
     return np.linalg.solve(factor[:-1, :-1], factor[:-1, -1])
 
 
-def first_dependence(X: np.ndarray, intercept: bool) -> tuple[int, list[int]] | None:
-    """The first column of `[1, X]` that is a combination of earlier ones, and those ones.
+def first_dependence(X: np.ndarray, intercept: bool) -> Dependence | None:
+    """Among the columns of `[1, X]`.
 
     Full rank on some rows proves it for all, so a large design is rarely read in full.
     """
@@ -78,23 +86,64 @@ def _is_far_from_dependent(X: np.ndarray) -> bool:
         return bool(np.isfinite(factorise(products, -floor - _LEAST_PRODUCT)).all())
 
 
-def _dependence(factor: np.ndarray, intercept: bool) -> tuple[int, list[int]] | None:
-    largest = np.abs(factor).max(axis=0)
-    factor = factor / np.where(largest > 0, largest, 1)
-    size = np.linalg.norm(factor, axis=0)
+def dependence_beside_effects(
+    within: np.ndarray, means: np.ndarray, sizes: np.ndarray
+) -> Dependence | None:
+    """Among the columns of X, from the factor of X less its groups' `means` (p, G)."""
+    mean, factor = means @ (sizes / sizes.sum()), np.pad(within, (1, 0))
+    factor[0] = np.sqrt(sizes.sum()) * np.append(1, mean)
+    found = _dependence(factor, True, np.append(0, lengths(means.T - mean, sizes.astype(float))))
+    return found and Dependence(found.column - 1, [j - 1 for j in found.causes if j])
+
+
+def _dependence(
+    factor: np.ndarray, intercept: bool, between: np.ndarray | float = 0.0
+) -> Dependence | None:
+    """`between` is the part of each column's spread that effects have already explained."""
+    largest = np.maximum(np.abs(factor).max(axis=0), between)
+    factor, between = (each / np.where(largest > 0, largest, 1) for each in (factor, between))
     # Beside an intercept, the first row holds the columns' means and the rest their spread.
-    spread = np.linalg.norm(factor[int(intercept) :], axis=0)
+    within = np.linalg.norm(factor[int(intercept) :], axis=0)
+    size = np.hypot(np.linalg.norm(factor, axis=0), between)
     left = np.abs(np.diag(factor))
     # Column j: 1 for itself, and the sizes of the earlier columns' parts in its best combination.
     unit = factor / np.where(left > 0, np.diag(factor), 1)[:, None]
     np.fill_diagonal(unit, 1)
     parts = np.abs(dtrtri(unit)[0])
-    # Each part brings its own rounding, which an offset makes large.
     with np.errstate(over="ignore", invalid="ignore"):  # only past the first dependent column
-        noise = _DEPENDENT * spread + _ROUNDING * size @ parts
-    dependent = np.flatnonzero(left <= noise)
+        allowed = allowance(np.hypot(within, between), size @ parts)
+    dependent = np.flatnonzero(left <= allowed)
     if not dependent.size:
         return None
     j = int(dependent[0])
-    reach = np.where(np.arange(j) < intercept, size[:j], spread[:j])
-    return j, np.flatnonzero(parts[:j, j] * reach > 10 * noise[j]).tolist()
+    reach = np.where(np.arange(j) < intercept, size[:j], within[:j])
+    return Dependence(j, np.flatnonzero(parts[:j, j] * reach > _CLEAR_PART * allowed[j]).tolist())
+
+
+def independent_columns(X: np.ndarray, intercept: bool) -> np.ndarray:
+    """A mask of the columns that do not depend on the intercept and the columns before them."""
+    origin, most = X[0] * intercept, len(X) - intercept
+    columns = np.flatnonzero(~is_constant(lengths(X - origin) / np.sqrt(len(X)), origin)).tolist()
+    while columns[:most] and (found := first_dependence(X[:, columns[:most]], intercept)):
+        del columns[found.column - intercept]
+    return np.isin(np.arange(X.shape[1]), columns[:most])
+
+
+def combinations(
+    X: np.ndarray, intercept: bool, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the `others` depend on `[1, X]`, and each one's best combination of those columns.
+
+    X's own columns must be independent.
+    """
+    origin, others_origin = X[0] * intercept, others[0] * intercept
+    ones = np.ones((len(X), int(intercept)))
+    Q, R = np.linalg.qr(np.hstack([ones, X - origin]))
+    left = others - others_origin
+    coordinates = Q.T @ left
+    left -= Q @ coordinates
+    multiples = solve_triangular(R, coordinates)
+    multiples[: int(intercept)] += others_origin - origin @ multiples[int(intercept) :]
+    spread = lengths(np.vstack([coordinates[int(intercept) :], lengths(left)]))
+    size = lengths(others) + lengths(np.hstack([ones, X])) @ abs(multiples)
+    return lengths(left) <= allowance(spread, size), multiples

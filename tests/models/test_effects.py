@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import jaxqr
 from jaxqr import JaxqrError, cqr, rq
-from jaxqr.estimation.effects import reduction, solver
+from jaxqr.estimation.effects import solver
 from jaxqr.inputs.formula.plan import build
 
 
@@ -46,22 +46,45 @@ def test_60_untidy_panels_reach_the_linear_programs_optimum():
         rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "firm": firm})
         fit = (cqr if len(taus) > 1 else rq)("y ~ a + b | firm", rows, taus, weights)
         Z = np.column_stack([X, np.eye(len(lengths))[firm, 1:]])
+        weights = weights * (lengths[firm] > 1)  # a unit of one row has no say
         best = objective(Z, y, taus, *highs(Z, y, taus, weights), weights)
         assert loss(fit, rows, weights) <= best * (1 + 1e-9) + 1e-12 * weights @ abs(y), seed
 
 
-@pytest.mark.parametrize(("tau", "years"), [(0.5, 2), (0.8, 7), (0.1, 3000)])
-def test_the_rows_near_a_subsamples_fit_give_the_fit_of_all(tau, years, monkeypatch):
-    rows = panel(30_000 // years, years)
-    weights = np.random.default_rng(0).lognormal(0, years == 7, len(rows))
-    expected = rq("y ~ x + z | firm", rows, tau, weights)
-    monkeypatch.setattr(reduction, "_FEWEST_ROWS", 20_000)
-    with np.errstate(all="ignore"):
-        assert solver._by_reduction(expected._absorbed.panel, np.array([tau])) is not None
-    fit = rq("y ~ x + z | firm", rows, tau, weights)
+@pytest.mark.parametrize(
+    ("taus", "years"), [([0.5], 2), ([0.8], 7), ([0.1], 3000), ([0.21, 0.52, 0.93], 5)]
+)
+def test_the_rows_near_a_subsamples_fit_give_the_fit_of_all(taus, years, monkeypatch):
+    rows = panel(60_000 // years, years)
+    weights = np.random.default_rng(0).lognormal(0, years in (5, 7), len(rows))
+    method, rounds, refit = cqr if len(taus) > 1 else rq, [], solver._refit
+    monkeypatch.setattr(solver, "_refit", lambda *given: rounds.append(refit(*given)) or rounds[-1])
+    fit = method("y ~ x + z | firm", rows, taus, weights)
+    assert rounds[-1].optimal
+    monkeypatch.setattr(solver, "_LARGEST_SHARE", 0)
+    expected = method("y ~ x + z | firm", rows, taus, weights)
     np.testing.assert_allclose(fit.params, expected.params, atol=1e-7)
     np.testing.assert_allclose(fit.effects, expected.effects, atol=1e-6)
     np.testing.assert_allclose(fit.bse, expected.bse, rtol=0.01)
+
+
+def test_units_of_one_row_change_nothing_in_a_composite_fit():
+    rng = np.random.default_rng(1)
+    lone = pd.DataFrame(rng.normal(size=(150, 3)) * [1, 1e12, 1e3], columns=["x", "z", "y"])
+    rows = ROWS.assign(w=rng.uniform(1, 2, len(ROWS)))
+    more = pd.concat([rows, lone.assign(firm=lone.index.map("s{}".format), w=3)], ignore_index=True)
+    fit, expected = (cqr("y ~ x + z | firm", each, 5, "w") for each in (more, rows))
+    np.testing.assert_allclose(fit.params, expected.params, atol=1e-9)
+    np.testing.assert_allclose(fit.intercepts, expected.intercepts, atol=1e-9)
+    np.testing.assert_allclose(fit.effects[expected.effects.index], expected.effects, atol=1e-9)
+    np.testing.assert_allclose(fit.predict()[0.5][200:], lone.y, atol=1e-2)
+
+
+def test_a_composite_fit_with_dummies_keeps_its_units_of_one_row():
+    rows = ROWS.assign(firm=ROWS.firm.where(ROWS.year > 0, ROWS.firm + "s"))
+    fit = cqr("y ~ x + C(firm)", rows, 3, bandwidth=0)
+    X, y, _ = build("y ~ x + C(firm)", rows)
+    assert loss(fit, rows) == pytest.approx(objective(X, y, fit.taus, *highs(X, y, fit.taus)))
 
 
 def test_the_bar_and_the_dummies_give_the_dense_fit():
@@ -95,6 +118,14 @@ def test_without_slopes_an_effect_is_its_levels_median():
     rows = panel(30, 4)
     expected = rows.groupby("firm").y.median()
     pd.testing.assert_series_equal(rq("y ~ 1 | firm", rows).effects, expected, check_names=False)
+
+
+def test_a_fill_value_does_not_move_the_fit_of_a_tiny_panel():
+    for seed in range(10):
+        rows = panel(3, 5, seed)
+        top = rows.index == (rows.y - rows.x - rows.level).idxmax()
+        large, huge = (rq("y ~ x | firm", rows.assign(y=rows.y.mask(top, v))) for v in (1e3, 1e20))
+        np.testing.assert_allclose(huge.params, large.params, atol=1e-8)
 
 
 def test_units_origins_and_a_wild_outlier_change_nothing():
@@ -161,6 +192,9 @@ def test_a_slope_that_one_level_decides_has_no_standard_error():
     ("attempt", "message"),
     [
         (lambda: rq("y ~ x + level | firm", ROWS), "'level' is constant within each level"),
+        (lambda: rq("y ~ I(level + z / 1e8) | firm", ROWS), "is constant within each level"),
+        (lambda: rq("y ~ I(level + z / 1e8) + C(firm)", ROWS), "is constant within each level"),
+        (lambda: rq("y ~ x + I(x + level + z / 1e8) | firm", ROWS), "of 'x' and the effects"),
         (lambda: rq("y ~ x + I(x + level) | firm", ROWS), "of 'x' and the effects of 'firm'"),
         (lambda: rq("y ~ x | firm + year", ROWS), r"C\(year\) \| firm"),
         (lambda: rq("y ~ x | z", ROWS), "too few rows"),

@@ -101,6 +101,12 @@ def is_on_fit(point: Point, scale: Array) -> Array:
     return room * scale > abs(point.over - point.under)
 
 
+def scores(point: Point, taus: Array) -> Array:
+    """Each is measured from its nearer bound, which a pair far from the fit then meets exactly."""
+    near_top = point.rise < point.fall
+    return namespace(near_top).where(near_top, taus - point.rise, (taus - 1) + point.fall)
+
+
 def settled_scores(point: Point, taus: Array, scale: Array) -> Array:
     """Each pair's score, exactly at a bound unless the pair is on the fit."""
     below = (point.over < point.under).astype(point.rise.dtype)

@@ -13,9 +13,9 @@ from jaxqr.core.data import Data
 from jaxqr.core.numerics import eager
 from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.core.solvers.level_weights import is_idle
-from jaxqr.core.solvers.penalised.scaling import column_units, robust_scale
+from jaxqr.core.solvers.penalised.scaling import column_units
 from jaxqr.core.tolerances import tolerances
-from jaxqr.core.weighted import effective_size, weighted_quantiles
+from jaxqr.core.weighted import effective_size, robust_scale, weighted_quantiles
 from jaxqr.estimation.estimator import exact_intercepts
 from jaxqr.estimation.options import smoothing_of
 from jaxqr.estimation.penalised.columns import standardised

@@ -7,8 +7,7 @@ import numpy as np
 from jaxqr.core.numerics import eager
 from jaxqr.estimation.effects.columns import over_levels
 from jaxqr.estimation.effects.driver import Absorbed, shared_levels
-from jaxqr.estimation.effects.panel import Panel
-from jaxqr.estimation.effects.solver import Line
+from jaxqr.estimation.effects.panel import Line, Panel
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.effects.curvature import curvature_at
 from jaxqr.inference.methods import residual_df, two_way_sandwich

@@ -14,8 +14,7 @@ from jaxqr.core.numerics.rows import spread_rows
 from jaxqr.core.tolerances import tolerances
 from jaxqr.estimation.effects.columns import EffectColumns, Reduced, over_levels
 from jaxqr.estimation.effects.groups import Groups
-from jaxqr.estimation.effects.panel import Panel
-from jaxqr.estimation.effects.solver import Line
+from jaxqr.estimation.effects.panel import Line, Panel
 from jaxqr.inference.steps import hall_sheather
 
 _SMALL = tolerances(np.float64)

@@ -11,8 +11,8 @@ from jaxqr.core.numerics import eager
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.effects import driver
-from jaxqr.estimation.effects.driver import Absorbed
-from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.estimation.effects.driver import Absorbed, Arranged
+from jaxqr.estimation.problem import Draws, Problem
 from jaxqr.inference.effects.covariance import effects_sandwich
 from jaxqr.inference.effects.curvature import extra_zeros
 from jaxqr.inference.residuals import pseudo_r_squared
@@ -37,25 +37,28 @@ class EffectsFit(Fit):
         self,
         sample: Sample,
         problem: Problem,
-        estimate: Estimate,
-        effects: np.ndarray,
+        arranged: Arranged,
         absorbed: Absorbed,
         settings: Settings,
         several: bool,
     ) -> None:
         assert sample.absorption is not None
         self.sample, self._codes = replace(sample, absorption=None), sample.absorption.codes
-        self.problem, self.estimate, self._effects = problem, estimate, effects.T
+        self.problem, self.estimate, self._effects = problem, absorbed.estimate, absorbed.effects.T
         self._settings, self._theta_names = settings, []
         self.layout = Layout(sample.design.terms, problem.taus, problem.composite, several)
-        vars(self)["_absorbed"] = absorbed
+        vars(self).update(_arranged=arranged, _absorbed=absorbed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
     @cached_property
+    def _arranged(self) -> Arranged:
+        return driver.arrange(self.problem, self._codes)
+
+    @cached_property
     def _absorbed(self) -> Absorbed:
-        return driver.solve(self.problem, driver.within_groups(self.problem.X, self._codes))[0]
+        return driver.fit_effects(self.problem, self._arranged)
 
     @property
     def solution(self) -> Solution:  # type: ignore[override]
@@ -125,7 +128,9 @@ class EffectsFit(Fit):
     ) -> tuple[Draws, str]:
         if self.problem.design.crossed is not None:
             self._refuse("a bootstrap of two sets of clusters")
-        return driver.bootstrap(self.problem, self._absorbed, count, seed, scheme, progress)
+        return driver.bootstrap(
+            self.problem, self._arranged, self._absorbed, count, seed, scheme, progress
+        )
 
     def influence(self) -> NoReturn:
         self._refuse("influence()")

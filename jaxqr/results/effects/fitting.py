@@ -8,7 +8,6 @@ import numpy as np
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.effects import driver
-from jaxqr.estimation.effects.driver import Within
 from jaxqr.estimation.options import Smoothing
 from jaxqr.estimation.problem import Problem
 from jaxqr.inference.methods import METHODS
@@ -20,9 +19,8 @@ from jaxqr.results.effects.naming import factor_name
 from jaxqr.results.fit import Fit
 from jaxqr.results.uncertainty import Settings
 from jaxqr.runtime.limits import MAX_COLUMNS, check_size
-from jaxqr.runtime.triangular import first_dependence
+from jaxqr.runtime.triangular import Dependence
 
-_ROUNDING = 64 * np.finfo(np.float64).eps
 _ARRAYS_PER_PAIR = 8  # of the solver, beside the three copies that the limit allows for
 # Below so many rows of a level beyond the fit, the bias is worth a note.
 _FEW_TAIL_ROWS = 10
@@ -60,11 +58,6 @@ def prepare(
                 f"if the factor has under {MAX_COLUMNS:,} levels, write it as a term"
             )
     notes = list(sample.design.notes)
-    if not absorption.asked_for:
-        notes.append(
-            f"{name} has too many levels for a column each, so it is fitted "
-            f"as if it stood after a bar: see fit.effects."
-        )
     if rows.clusters is None:
         rows = rows._replace(clusters=absorption.codes)
         if absorption.codes.max() + 1 < _FEW_LEVELS:
@@ -84,39 +77,35 @@ def fit_with_effects(sample: Sample, problem: Problem, settings: Settings, sever
     check_size(
         n, levels * (_ARRAYS_PER_PAIR if problem.composite else 1), "the fit", "use fewer levels"
     )
-    within = driver.within_groups(sample.X, absorption.codes)
-    _require_variation(sample, within)
-    problem = replace(problem, intercept=problem.composite)
-    absorbed, estimate, effects = driver.solve(problem, within)
-    if estimate.status != Status.OK:
-        raise JaxqrError(f"the fit failed: {Status(int(estimate.status)).remedy}")
-    if absorption.with_dummies is not None:
-        leeway = np.array([line.leeway for line in absorbed.lines])
-        return DummyFit(sample, problem, estimate, effects, leeway, settings, several)
-    sample.design.notes.extend(_short_panel_notes(problem, within.groups.sizes))
-    return EffectsFit(sample, problem, estimate, effects, absorbed, settings, several)
+    problem, as_dummies = replace(problem, intercept=problem.composite), absorption.with_dummies
+    arranged = driver.arrange(problem, absorption.codes, as_dummies is not None)
+    if arranged.dependence:
+        raise _dependent_columns(sample, arranged.dependence)
+    found = driver.fit_effects(problem, arranged)
+    if found.estimate.status != Status.OK:
+        raise JaxqrError(f"the fit failed: {Status(int(found.estimate.status)).remedy}")
+    if as_dummies is not None:
+        return DummyFit(sample, problem, *found[:3], settings, several)
+    sample.design.notes.extend(_short_panel_notes(problem, arranged.groups.sizes))
+    return EffectsFit(sample, problem, arranged, found, settings, several)
 
 
-def _require_variation(sample: Sample, within: Within) -> None:
+def _dependent_columns(sample: Sample, found: Dependence) -> JaxqrError:
     terms, name = sample.design.terms, factor_name(sample.design)
-    if not terms:
-        return
-    spreads = np.einsum("ji,ji->j", within.X, within.X)
-    flat = np.flatnonzero(spreads <= _ROUNDING**2 * within.means**2 @ within.groups.sizes)
-    found = (flat[0], []) if flat.size else first_dependence(within.X.T, False)
-    if found:
-        cause = "is constant within each level"
-        if others := [terms[j] for j in found[1]]:
-            cause = f"is a combination of {few_of(others)} and the effects"
-        raise JaxqrError(
-            f"the columns are linearly dependent: {terms[found[0]]!r} {cause} of {name!r}; drop it"
-        )
+    cause = "is constant within each level"
+    if others := [terms[j] for j in found.causes]:
+        cause = f"is a combination of {few_of(others)} and the effects"
+    return JaxqrError(
+        f"the columns are linearly dependent: {terms[found.column]!r} {cause} of {name!r}; drop it"
+    )
 
 
 def _short_panel_notes(problem: Problem, sizes: np.ndarray) -> list[str]:
+    if problem.composite or not len(sizes):
+        return []
     typical = np.sort(sizes)[np.searchsorted(np.sort(sizes).cumsum(), sizes.sum() / 2)]
     tails = np.minimum(problem.taus, 1 - problem.taus)
-    if problem.composite or not ((tails < 0.5) & (typical * tails < _FEW_TAIL_ROWS)).any():
+    if not ((tails < 0.5) & (typical * tails < _FEW_TAIL_ROWS)).any():
         return []
     return [
         f"An effect typically rests on {typical} rows. Where the errors' spread depends on the "

@@ -7,10 +7,9 @@ minimise the loss summed over levels, plus Σ cost_j |θ_j| over θ = (intercept
 from typing import NamedTuple
 
 from jaxqr.core.data import Data
+from jaxqr.core.dependence import is_constant, lengths
 from jaxqr.core.numerics import Array, namespace
-from jaxqr.core.weighted import weighted_quantiles
-
-_NORMAL_MEDIAN_DISTANCE = 0.6745
+from jaxqr.core.weighted import robust_scale, weighted_median
 
 
 class Scaling(NamedTuple):
@@ -47,26 +46,13 @@ def column_units(X: Array, weights: Array, intercept: bool) -> tuple[Array, Arra
     shifted = X - origin[None, :]
     mean = xp.over_rows(weights, shifted) * int(intercept)
     shifted -= mean[None, :]
-    shifted *= shifted
-    units = xp.sqrt(xp.over_rows(weights, shifted))
-    return origin + mean, xp.where(units == 0, xp.inf, units)
+    units, centre = lengths(shifted, weights), origin + mean
+    return centre, xp.where(is_constant(units, centre), xp.inf, units)
 
 
 def outcome_units(y: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:
-    level = _median(y, weights) * int(intercept)
+    level = weighted_median(y, weights) * int(intercept)
     return level, robust_scale(y - level, weights)
-
-
-def robust_scale(residuals: Array, weights: Array) -> Array:
-    """From the median distance of the residuals that are not 0; or 1, if all are."""
-    xp = namespace(residuals)
-    off = xp.where(residuals != 0, weights, 0)
-    typical = _median(abs(residuals), off / off.sum()) / _NORMAL_MEDIAN_DISTANCE
-    return xp.where(off.sum() > 0, typical, 1)
-
-
-def _median(values: Array, weights: Array) -> Array:
-    return weighted_quantiles(values, weights, namespace(values).full(1, 0.5, values.dtype))[0]
 
 
 def costs_of(strengths: Array, levels: int, intercept: bool) -> Array:
