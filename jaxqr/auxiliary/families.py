@@ -125,7 +125,7 @@ def maximum_likelihood(rows: Regression, family: str, given: np.ndarray) -> np.n
             step = Z @ change
             if np.abs(step).max() < _CONVERGED * (1 + (np.abs(Z) @ np.abs(theta)).max()):
                 return theta + change
-            # The likelihood is concave, so a step is too long if it ends far down the other side.
+            # Halve the step until the likelihood falls at its end by under half its first rise.
             rise, length = rows.weights @ (score * step), 1.0
             for _ in range(_MOST_HALVINGS):
                 after = moments.scores(rows.y, index + length * step)[0]
@@ -174,10 +174,10 @@ def quantile_equations(
 ) -> tuple[tuple, np.ndarray]:
     """Linear equations that stand for Σ z ψ_τ(y − z'θ), as data for `RegressionMoments`; and θ.
 
-    The signs are taken at a point between the sample's own fit and `given`, which has standard
-    `errors` or else `noise` times that fit's variance. Around it they follow their expected slope
-    in θ. A kernel wide enough to show that slope would bias them, and a narrow one would leave the
-    profile full of steps.
+    They are its expansion about θ₀: z ψ_τ(y − z'θ₀) − z z' (E z z')⁻¹ H (θ − θ₀), with H the
+    Hessian of the loss. θ₀ is the average of the sample's own fit and `given`, weighted by their
+    precisions. `given` has the standard `errors`, or else `noise` times the variance of that fit.
+    Smoothing ψ instead would either bias the equations or leave the profile in θ full of steps.
     """
     own, known = fit_quantile(rows, tau), ~np.isnan(given)
     sizes = np.sqrt(own.covariance.diagonal()[known])

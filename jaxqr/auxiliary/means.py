@@ -124,7 +124,7 @@ class KnownMeans(KnownTable):
     def _set_name(self, key: Any, group: Cell) -> str:
         return f"the {'counts' if self.population else 'shares'} of {key!r}{self._where(group)}"
 
-    def _slack(self, count: int) -> float:
+    def _sum_tolerance(self, count: int) -> float:
         """How far rounding can take the sum of so many shares from 1."""
         return _ROUNDING * (1 if self.population else min(count, 2 * math.sqrt(count)))
 
@@ -140,7 +140,7 @@ class KnownMeans(KnownTable):
                 )
         for group, part in self._sets_of_shares(table).items() if shares else ():
             values = list(part.values())
-            if min(values) < 0 or sum(values) / self._unit > 1 + self._slack(len(values)):
+            if min(values) < 0 or sum(values) / self._unit > 1 + self._sum_tolerance(len(values)):
                 remedy = "leave out any row of totals, and check for a slip"
                 if self._unit == 1:
                     remedy = (
@@ -192,7 +192,7 @@ class KnownMeans(KnownTable):
         if not (covered if members is None else covered[members > 0]).all():
             return shares
         total = sum(share.target for share in shares)
-        if total < 1 - self._slack(len(shares)):
+        if total < 1 - self._sum_tolerance(len(shares)):
             raise JaxqrError(
                 f"{what} cover every row of the sample but sum to {total * self._unit:.6g}; make "
                 f"them sum to {self._unit:.12g}, merging any level that the sample lacks with "

@@ -7,6 +7,7 @@ from jaxqr.errors import JaxqrError
 
 # An overlap under the first share counts as none, and one over the second as the whole sample.
 _HARDLY_ANY, _NEARLY_ALL = 0.1, 0.9
+_NOISE_DEVIATIONS = 4  # within which matches are put down to chance
 # A match of all rows proves nothing unless chance would bring it about less often than this.
 _BY_CHANCE = 1e-3
 # Within so small a share of the outside rows, an overlap changes no standard error by 1%.
@@ -14,7 +15,7 @@ _NEGLIGIBLE = 0.01
 
 
 def fingerprints(y: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """One number a row. Single precision forgives a copy that was rounded on its way."""
+    """One number a row. It is of single precision, so that a slightly rounded copy matches."""
     with np.errstate(over="ignore"):
         rounded = np.column_stack([y, X]).astype(np.float32) + np.float32(0)
     return pd.util.hash_pandas_object(pd.DataFrame(rounded), index=False).to_numpy()
@@ -31,7 +32,7 @@ def includes(outside: np.ndarray, sample: np.ndarray) -> bool:
     proved = chance ** len(sample) < _BY_CHANCE
     if proved and overlap > _NEARLY_ALL and len(sample) <= len(outside):
         return True
-    apart = matched < 1 and (overlap < _HARDLY_ANY or matched < chance + 4 * noise)
+    apart = matched < 1 and (overlap < _HARDLY_ANY or matched < chance + _NOISE_DEVIATIONS * noise)
     if apart or len(sample) < _NEGLIGIBLE * len(outside):
         return False
     raise JaxqrError(

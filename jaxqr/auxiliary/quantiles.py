@@ -16,6 +16,7 @@ from jaxqr.inference.steps import hall_sheather
 
 # A quantile that more than this share of the rows equal says too little to be used.
 _MOST_TIED = 0.1
+_CHANCE_TIES = 3  # so few rows may equal it even where the column is continuous
 
 
 class KnownQuantiles(KnownTable):
@@ -102,10 +103,10 @@ class KnownQuantiles(KnownTable):
             group, level = cell[:-1], cell[-1]
             members = rows(by, group, "leave its quantiles out")
             own, tied = shares * members / (shares @ members), (values == quantile) * members
-            # Rows at the quantile count half. That is off by up to half their share, which is an
-            # error of the target's once it passes half a standard error.
+            # Rows at the quantile count half, which may be wrong by half their share. Where that
+            # share exceeds the probability's standard error, it becomes an error of the target.
             error = math.sqrt(level * (1 - level) / effective_size(own))
-            span = own @ tied if tied.sum() > 3 and own @ tied > error else 0
+            span = own @ tied if tied.sum() > _CHANCE_TIES and own @ tied > error else 0
             if span > _MOST_TIED:
                 raise JaxqrError(
                     f"{tied.sum():.0f} rows of {self.column!r}{self._where(group)} equal its "

@@ -53,10 +53,10 @@ def usable(rows: Regression, family: str, given: np.ndarray) -> tuple[np.ndarray
         lost |= ~np.isnan(given) & (throughout(g > 0) | throughout(g < 0))
 
     left, columns = without(lost)
-    worth_it = left.mean() >= 1 - _MOST_SHARE and not np.isnan(given[columns]).all()
+    enough_left = left.mean() >= 1 - _MOST_SHARE and not np.isnan(given[columns]).all()
     # A level that the sample lacks altogether is no trouble, unless it has to be estimated.
     needed = not left.all() or family == "quantile" or np.isnan(given[~columns]).any()
-    return (left, columns) if worth_it and needed else everything
+    return (left, columns) if enough_left and needed else everything
 
 
 def on_all_rows(conditions: Conditions, used: np.ndarray, left_out: list[str]) -> Conditions:

@@ -304,3 +304,9 @@ def test_a_sheet_as_people_lay_it_out(fit, tmp_path):
     assert "--delimiter" not in fit(path, formula="y ~ city").error
     found = fit(path, "--skip-rows", 121, "--tau", 0.41, formula="y ~ town").table
     np.testing.assert_allclose(found["estimate"], jaxqr.rq("y ~ town", data, 0.41).params)
+
+
+@pytest.mark.parametrize("other", ["NORTH", "north.", "ｎｏｒｔｈ"])
+def test_levels_that_look_alike_stay_apart_and_are_named(read, capsys, other):
+    assert read(f"y,x\n1,north\n2,south\n3,{other}\n")["x"].nunique() == 3
+    assert f"both 'north' and '{other}'" in capsys.readouterr().err

@@ -145,3 +145,9 @@ def test_other_times_are_numbered():
         assert period_codes(pd.Series(times)).tolist() == [0, 1, 2, 3]
     with pytest.raises(JaxqrError, match="text such as 'wave 9'"):
         period_codes(pd.Series(["wave 9", "wave 10"]))
+
+
+@pytest.mark.parametrize("term", [term for term in TERMS if "groupby" not in term])
+def test_one_series_follows_its_time(term):
+    own = HOLES[HOLES.firm == 2]
+    assert_allclose(column(f"y ~ {term}", own, "year"), firm_by_firm(TERMS[term], own))

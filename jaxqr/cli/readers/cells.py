@@ -1,6 +1,7 @@
 """Which cells are numbers, missing values or a factor's levels. What is unclear is refused."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -14,9 +15,10 @@ from jaxqr.inputs.formula.expressions import spelt
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", ".")
 _NUMBER = r"[-+]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?"
 # A number with something round it: $12, 12%, (12), 12 kg, EUR 1.50, or a date.
-_DRESSED_NUMBER = r"\W*\d.*|.*\d[.,]\d.*|[A-Z]{3} \d+"
+_NUMBER_WITH_SIGNS = r"\W*\d.*|.*\d[.,]\d.*|[A-Z]{3} \d+"
 _ISO_DATE = r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d.*)?"
 _LARGEST_EXACT_INTEGER = 2**53
+_LEVELS_INSPECTED = 10_000
 Written = Callable[[list[str]], pd.DataFrame]  # some columns, as their cells are written
 
 
@@ -86,6 +88,17 @@ def _column(cells: pd.Series, labels: bool, dialect: Dialect) -> pd.Series:
     return levels
 
 
+def look_alike_levels(column: pd.Series) -> tuple[str, str] | None:
+    """Two labels that differ only in case, width or a full stop, perhaps on purpose: Aa, AA."""
+    first: dict[str, str] = {}
+    for label in column.unique()[:_LEVELS_INSPECTED] if column.dtype.kind in "OU" else ():
+        if isinstance(label, str):
+            plain = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+            if first.setdefault(plain, label) != label:
+                return first[plain], label
+    return None
+
+
 def _all_match(pattern: str, words: np.ndarray) -> bool:
     return all(re.fullmatch(pattern, word) for word in words)
 
@@ -93,9 +106,9 @@ def _all_match(pattern: str, words: np.ndarray) -> bool:
 def refuse_numbers(text: pd.Series, unread: pd.Series, dialect: Dialect | None) -> None:
     """Text that holds a number, or mostly looks like numbers, must not pass for a factor."""
     distinct = pd.Series(text.unique(), dtype=object)
-    # Both tests look at a column of unique names only so far.
-    some = distinct[:: len(distinct) // 10_000 + 1].str.strip()
-    if some.str.fullmatch(_NUMBER).any() or some.str.fullmatch(_DRESSED_NUMBER).mean() > 0.5:
+    # A sample of the values will do for a column of names that are all different.
+    some = distinct[:: len(distinct) // _LEVELS_INSPECTED + 1].str.strip()
+    if some.str.fullmatch(_NUMBER).any() or some.str.fullmatch(_NUMBER_WITH_SIGNS).mean() > 0.5:
         name, row, cell = str(text.name), unread.index[0], unread.iloc[0]
         remedy = _remedy(cell, name, row) if dialect else "store the column as numbers, not as text"
         raise JaxqrError(

@@ -48,6 +48,9 @@ def read(path: Path, choose: Choose, dialect: Dialect) -> pd.DataFrame:
     except Exception as error:  # the libraries raise all kinds on a damaged file
         raise JaxqrError(_explained(error, path, reader is delimited.read, dialect)) from None
     _refuse_totals(frame, wanted, skippable=reader not in (_parquet, _stata))
+    for name, column in frame.items():
+        if pair := cells.look_alike_levels(column):
+            print(f"{name!r} has both {pair[0]!r} and {pair[1]!r}, as two levels.", file=sys.stderr)
     return frame
 
 

@@ -1,4 +1,4 @@
-"""A factor with so many levels that it gets an effect for each, in place of a column."""
+"""A factor that is solved as effects: one after a bar, or a large one, which that makes faster."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from jaxqr.inputs.formula.factors import Values
 Terms = tuple[tuple[int, ...], ...]  # of factors by number
 # With fewer levels and very many rows for each, pivots on the dummies are faster.
 _MANY_LEVELS = 128
-# A column with so many levels for each row names the rows, and is in the formula by mistake.
-_IDENTIFYING = 0.9
+# With more levels than this share of the rows, the column is an identifier, and no factor.
+_IDENTIFIER_SHARE = 0.9
 
 
 class Absorption(NamedTuple):
@@ -35,7 +35,7 @@ def large_factor(terms: Terms, values: Sequence[Values], intercept: bool) -> int
     if largest is None:
         return None
     rows, levels = len(values[largest].array), size(largest)
-    if levels > _IDENTIFYING * rows or not (levels >= _MANY_LEVELS or is_wide(rows, levels)):
+    if levels > _IDENTIFIER_SHARE * rows or not (levels >= _MANY_LEVELS or is_wide(rows, levels)):
         return None
     # Without an intercept, the first factor that spans one keeps all its columns.
     first = next(term for term in terms if len(term) == 1 and values[term[0]].spans_intercept)

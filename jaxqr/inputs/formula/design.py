@@ -9,7 +9,7 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import frames
 from jaxqr.inputs.formula import coding, empty_cells, factors, meanings
-from jaxqr.inputs.formula.other_rows import fills_gaps, undecided
+from jaxqr.inputs.formula.other_rows import compares_missing, fills_gaps
 from jaxqr.runtime.limits import check_design_size
 
 
@@ -119,7 +119,7 @@ class FormulaDesign:
         for f, recipe in recipes.items():
             found[values[f].missing] = np.nan
             if fills_gaps(recipe):
-                found[undecided(recipe, columns, values[f])] = np.nan
+                found[compares_missing(recipe, columns, values[f])] = np.nan
         if rows == len(labels):
             return found, labels
         X = np.full((len(labels), width), np.nan)

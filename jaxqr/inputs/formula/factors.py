@@ -145,7 +145,7 @@ def _namespace(
             raise _failure(recipe, error) from error
         if getattr(value, "__is_stateful_transform__", False) is True:
             name = source["what"] if source["origin"] == "transform" else ""
-            value = transforms.remembering(value, name, states)
+            value = transforms.with_state(value, name, states)
         namespace[f"_{place}"] = value
     return namespace
 

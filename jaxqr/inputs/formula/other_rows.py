@@ -24,12 +24,12 @@ from jaxqr.inputs.formula.factors import (
 from jaxqr.inputs.formula.names import Source
 from jaxqr.inputs.formula.panels import Panel
 
-# A factor that calls one of these says itself what a missing value means.
+# A factor that calls one of these deals with missing values itself, so those rows stay.
 _FILLS_GAPS = re.compile(
     r"\b(?:fillna|ffill|bfill|interpolate|combine_first|nan_to_num|isnan|(?:is|not)(?:na|null))\("
 )
 _GAPS_TRIED = 5
-_SMALL_SAMPLE = 30
+_ROWS_BESIDE_OUTLIER = 30
 _ROUNDING = 1e-10
 
 
@@ -52,7 +52,7 @@ def _is_row_wise(source: Source) -> bool:
     return value is abs or value is np.where or not callable(value)
 
 
-def proves_row_wise(recipe: Recipe, columns: Columns, usable: np.ndarray) -> bool:
+def is_row_wise_on_subsets(recipe: Recipe, columns: Columns, usable: np.ndarray) -> bool:
     """Whether subsets of the `usable` rows get the values that they have among all of those."""
     trial = recipe | {"kinds": {}, "states": []}
     own = {name: columns[name].iloc[usable] for name in columns_of(recipe)}
@@ -62,7 +62,7 @@ def proves_row_wise(recipe: Recipe, columns: Columns, usable: np.ndarray) -> boo
         own = {name: each.mask(np.arange(rows) == rows // 2) for name, each in own.items()}
     try:
         whole = evaluate(trial, own, rows)
-        for subset in _telling_subsets(own, whole):
+        for subset in _trial_subsets(own, whole):
             some = {name: each.iloc[subset] for name, each in own.items()}
             if _differ(evaluate(trial, some, len(subset)), _at(whole, subset)).any():
                 return False
@@ -71,7 +71,7 @@ def proves_row_wise(recipe: Recipe, columns: Columns, usable: np.ndarray) -> boo
     return True
 
 
-def _telling_subsets(columns: Columns, whole: Values) -> Iterator[np.ndarray]:
+def _trial_subsets(columns: Columns, whole: Values) -> Iterator[np.ndarray]:
     size = len(whole.array)
     # Rows on their own: the extremes and a filled gap, which clipping and filling touch.
     alone: set[Any] = {size // 2}
@@ -82,9 +82,9 @@ def _telling_subsets(columns: Columns, whole: Values) -> Iterator[np.ndarray]:
         alone |= {np.nanargmin(values), np.nanargmax(values)}
     yield from (np.array([row]) for row in alone)
     # The largest value as an outlier among the smallest.
-    count = min(_SMALL_SAMPLE, size - 1)
+    count = min(_ROWS_BESIDE_OUTLIER, size - 1)
     yield np.unique([*np.argpartition(result, count)[:count], np.nan_to_num(result).argmax()])
-    # Halves, which part the few rows that share a group.
+    # Halves of the data, which split even a group of two rows.
     yield np.arange(0, size, 2)
     yield np.random.default_rng(0).permutation(size)[: (size + 1) // 2]
 
@@ -104,7 +104,7 @@ def _differ(one: Values, other: Values, axis: int = 1) -> np.ndarray:
     if one.levels is not None or other.levels is not None or one.fields != other.fields:
         return ~(one.missing & other.missing)
     a, b = one.array.reshape(rows, -1), other.array.reshape(rows, -1)
-    # A basis's smallest entries are differences of its large ones.
+    # A spline's small entries carry the rounding error of its large ones.
     noise = _ROUNDING * np.abs(np.nan_to_num(b, posinf=0, neginf=0)).max(axis, keepdims=True)
     return np.asarray(~np.isclose(a, b, rtol=0, atol=noise, equal_nan=True).all(axis=1))
 
@@ -128,7 +128,7 @@ def on_all_rows(
             f"the term {recipe['name']!r} has no value in any row; if it is a lag, check that some "
             f"rows of one unit are that many periods apart"
         )
-    missing = missing | undecided(recipe, columns, values, panel)
+    missing = missing | compares_missing(recipe, columns, values, panel)
     if fills_gaps(recipe):
         return values, missing
     for name in columns_of(recipe):
@@ -153,10 +153,10 @@ def _require_panel_order(recipe: Recipe, columns: Columns, values: Values, panel
         )
 
 
-def undecided(
+def compares_missing(
     recipe: Recipe, columns: Columns, values: Values, panel: Panel | None = None
 ) -> np.ndarray:
-    """The rows whose value hangs on how a comparison with a missing value comes out."""
+    """The rows whose value would change if a comparison with a missing value were true."""
     rows = len(values.array)
     if not re.search("[=!]=|[<>]", recipe["code"]):
         return np.zeros(rows, dtype=bool)

@@ -7,7 +7,7 @@ rows, and a user's own function that calls those methods stays within the unit a
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partialmethod
+from functools import cached_property, partialmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,9 +39,14 @@ class Panel:
             self, units=self.units[rows], periods=self.periods[rows], labels=self.labels[rows]
         )
 
-    def series(self, values: Any) -> pd.Series:
-        """One value for each row, or a Series that is labelled by the numbers of some rows."""
-        return type("Series", (PanelSeries,), {"panel": self})(values)
+    @cached_property
+    def series(self) -> type["PanelSeries"]:
+        """For one value in each row, or for a Series that is labelled by some rows' numbers."""
+        return type("Series", (PanelSeries,), {"panel": self})
+
+    @cached_property
+    def timeline(self) -> "_Timeline":
+        return _Timeline(self, pd.RangeIndex(len(self.units)))
 
     def another_order(self) -> np.ndarray:
         """The rows in an order that means the same. With no time, a unit's rows keep theirs."""
@@ -57,29 +62,26 @@ class _Timeline:
 
     def __init__(self, panel: Panel, rows: pd.Index) -> None:
         self.panel, self.rows = panel, rows
-        own = panel.take(rows.to_numpy())
-        self.known = (own.units >= 0) & (own.periods >= 0)
-        units = pd.factorize(own.units[self.known])[0]
-        periods = pd.Series(own.periods[self.known])
-        if panel.time is None:
-            periods = periods.groupby(units).rank().astype(np.int64)
-        first, last = periods.groupby(units).agg(["min", "max"]).to_numpy().T
-        lengths = last - first + 1
-        check_size(
-            int(lengths.sum(dtype=float)),
-            _ARRAYS_PER_PERIOD,
-            f"the periods of {panel.time!r}, gaps included,",
-            "number the periods 1, 2, 3, … in a new column",
-        )
-        self.units = np.repeat(np.arange(len(lengths)), lengths)
-        self.places = (lengths.cumsum() - lengths - first)[units] + periods.to_numpy()
-        if (repeated := pd.Index(self.places).duplicated(keep=False)).any():
-            twins = self.places == self.places[repeated.argmax()]
-            raise _repeated_period(panel, own.labels[self.known][twins])
+        units, periods = panel.units[rows], panel.periods[rows]
+        order = np.lexsort((periods, units))
+        order = order[((units >= 0) & (periods >= 0))[order]]
+        same_unit = np.diff(units[order]) == 0
+        steps = np.where(same_unit & (panel.time is not None), np.diff(periods[order]), 1)
+        if not steps.all():
+            raise _repeated_period(panel, panel.labels[rows[order[steps.argmin() :]]])
+        length = 1 + int(steps.sum(dtype=float))
+        if length > len(rows):
+            what = f"the periods of {panel.time!r}, gaps included,"
+            check_size(length, _ARRAYS_PER_PERIOD, what, "number them 1, 2, 3, … in a new column")
+        # Each row's place, and each place's row, with −1 for none.
+        self.places, self.owners = np.full(len(rows), -1), np.full(length, -1)
+        self.places[order] = np.append(0, steps.cumsum())
+        self.owners[self.places[order]] = order
+        self.units = np.append(0, (~same_unit).repeat(steps).cumsum())
 
     def spread(self, values: pd.Series) -> pd.Series:
-        values = pd.Series(values).astype("boolean" if values.dtype == bool else values.dtype)
-        return values[self.known].set_axis(self.places).reindex(range(len(self.units)))
+        array = pd.array(values, "boolean") if values.dtype == bool else values.array
+        return pd.Series(array.take(self.owners, allow_fill=True), copy=False)
 
     def call(self, method: Callable, *arguments: Any, **options: Any) -> Any:
         """A method of the spread values, with its result back in the order of the rows."""
@@ -88,8 +90,7 @@ class _Timeline:
         found = method(*arguments, **options)
         if not isinstance(found, pd.Series):
             return _Window(self, found)
-        values = found.iloc[self.places].set_axis(self.rows[self.known]).reindex(self.rows)
-        return self.panel.series(values)
+        return self.panel.series(found.array.take(self.places, allow_fill=True), self.rows)
 
 
 @dataclass
@@ -104,10 +105,14 @@ class _Window:
 
 
 def _along_rows(values: "PanelSeries", name: str, *arguments: Any, **options: Any) -> Any:
-    timeline = _Timeline(values.panel, values.index)
-    by_unit = timeline.spread(values).groupby(timeline.units)
-    if name == "interpolate":  # the only one that pandas' groups lack
-        return timeline.call(by_unit.transform, pd.Series.interpolate, *arguments, **options)
+    panel, rows = values.panel, values.index
+    whole = rows.equals(pd.RangeIndex(len(panel.units)))
+    timeline = panel.timeline if whole else _Timeline(panel, rows)
+    by_unit = timeline.spread(values)
+    if timeline.units[-1]:
+        by_unit = by_unit.groupby(timeline.units)
+        if name == "interpolate":  # the only one that pandas' groups lack
+            return timeline.call(by_unit.transform, pd.Series.interpolate, *arguments, **options)
     if name == "pct_change":  # pandas 2 would fill the gaps
         options.setdefault("fill_method", None)
     if name.startswith("cum"):  # np.cumsum passes axis, dtype and out

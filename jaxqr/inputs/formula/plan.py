@@ -74,7 +74,7 @@ class FormulaPlan:
         if not rows or all(map(factors.is_column, self.recipes)):
             return incomplete
         self._refuse_variables(rows)
-        missing = np.zeros(rows, dtype=bool)
+        missing, panel = np.zeros(rows, dtype=bool), None
         for number, (factor, recipe) in enumerate(
             zip(self.parsed.factors, self.recipes, strict=True)
         ):
@@ -82,9 +82,9 @@ class FormulaPlan:
             if not (factor.arithmetic and other_rows.calls_only_row_wise_functions(recipe)):
                 usable = np.ones(rows, dtype=bool) if fills else ~incomplete
                 usable = usable if subset is None else usable & subset
-                recipe["row_wise"] = other_rows.proves_row_wise(recipe, columns, usable)
+                recipe["row_wise"] = other_rows.is_row_wise_on_subsets(recipe, columns, usable)
             if fills or not recipe["row_wise"]:
-                panel = self._panel(columns, rows, time, clusters)
+                panel = panel or self._panel(columns, rows, time, clusters)
                 values, absent = other_rows.on_all_rows(recipe, columns, rows, panel)
                 self._on_all_rows[number] = values
                 missing |= absent
@@ -173,7 +173,7 @@ class FormulaPlan:
         return X, y[:, 0], design
 
     def _refuse_variables(self, rows: int) -> None:
-        """They would keep all their rows while the data lose some, and be absent from new data."""
+        """A caller's array would not lose the rows that the data lose, nor exist for new rows."""
         for factor, recipe in zip(self.parsed.factors, self.recipes, strict=True):
             for use, source in zip(factor.uses, recipe["sources"], strict=True):
                 value = source["what"]

@@ -73,7 +73,7 @@ def _from_formulaic(name: str) -> Any:
     return TRANSFORMS[name]
 
 
-def remembering(function: Callable, name: str, states: Iterator[dict[str, Any]]) -> Callable:
+def with_state(function: Callable, name: str, states: Iterator[dict[str, Any]]) -> Callable:
     """A stateful transform whose calls take their centres, knots and the like from `states`.
 
     An empty state is filled, from the rows that have a value. `name` is "" for the user's own.
