@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
 
 def _restore(version: int, record: Any) -> Any:
     """Pickles name this function, so it stays here."""
-    return import_module("jaxqr.storage.format").restore(version, record)
+    return import_module("jaxqr.storage.reading").restore(version, record)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.driver import Solution, restore
+from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.options import SCHEMES
 from jaxqr.estimation.problem import Draws
 from jaxqr.estimation.resampling import run_bootstrap
@@ -48,18 +48,6 @@ class Fitted(Stored):
         self._settings, self._theta_names = settings, theta_names
         terms = sample.design.terms if problem.composite else sample.terms
         self.layout = Layout(terms, problem.taus, problem.composite, several)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what can be computed again quickly."""
-        derived = [
-            name for name in vars(self) if hasattr(type(self), name) and name != "_own_draws"
-        ]
-        return {
-            name: part for name, part in vars(self).items() if name not in ("solution", *derived)
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, solution=restore(state["problem"], state["estimate"]))
 
     @property
     def _qualifier(self) -> str:

@@ -1,102 +1,35 @@
-"""How our objects are pickled: as plain records under fixed names, with the format's version.
-
-A pickle then names one function of ours, `jaxqr._restore`, and no module that might move. A class
-that moves changes its line in `HOMES`. A new field needs a default. Any other change to a stored
-class needs a new `FORMAT`, and a migration in `restore`.
-"""
+"""The format's version, and pickles that hold the schema in place of our classes."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import jaxqr
 from jaxqr.errors import JaxqrError
+from jaxqr.storage import values
 
-FORMAT = 1
-HOMES = {
-    "AdjustedMoments": "weighting.moments",
-    "ArrayDesign": "inputs.arrays",
-    "Bootstrap": "results.resampling",
-    "Calibration": "weighting.calibration",
-    "Choice": "results.penalised.fit",
-    "ChosenDesign": "results.penalised.design",
-    "Draws": "estimation.problem",
-    "EffectsFit": "results.effects.fit",
-    "Estimate": "estimation.problem",
-    "ExternalRegression": "auxiliary.regression",
-    "Fit": "results.fit",
-    "FormulaDesign": "inputs.formula.design",
-    "FrozenMoments": "weighting.frozen",
-    "Information": "weighting.calibration",
-    "KnownMeans": "auxiliary.means",
-    "KnownQuantiles": "auxiliary.quantiles",
-    "Layout": "results.layout",
-    "MeanMoments": "weighting.moments",
-    "Moments": "auxiliary.custom",
-    "Path": "results.penalised.path",
-    "PenalisedFit": "results.penalised.fit",
-    "PenalisedModel": "results.penalised.model",
-    "Penalty": "estimation.penalised.penalties",
-    "Problem": "estimation.problem",
-    "Refit": "results.penalised.fit",
-    "RegressionMoments": "weighting.moments",
-    "Rows": "inputs.rows",
-    "Sample": "inputs.sample",
-    "Settings": "results.uncertainty",
-    "StackedMoments": "weighting.moments",
-    "Survey": "estimation.survey",
-    "Trace": "estimation.penalised.path",
-}
-_RECORD = "jaxqr record"
+FORMAT = 2
 
 
 class Stored:
-    """A base for what users pickle."""
+    """A base for what users save or pickle. A pickle names only `jaxqr._restore`."""
 
-    def __reduce__(self) -> Any:
-        if not _is_listed(self):  # a user's subclass
-            return object.__new__, (type(self),), self.__getstate__()
-        return jaxqr._restore, (FORMAT, _flatten(self))
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not type(self).__module__.startswith("jaxqr."):  # a user's subclass
+            return super().__reduce_ex__(protocol)
+        # Arrays and users' functions stay as they are, for the caller's pickler.
+        return jaxqr._restore, (FORMAT, values.encode(record_of(self), lambda part: part))
+
+    def __copy__(self) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
 
 
-def restore(version: int, record: Any) -> Any:
+def record_of(stored: Stored) -> dict[str, Any]:
+    # Imported late, since that module imports the subclasses of `Stored`.
+    return import_module("jaxqr.storage.to_schema").describe(stored)
+
+
+def require_known(version: int) -> None:
     if version > FORMAT:
         raise JaxqrError(f"this was stored in format {version}; upgrade jaxqr to open it")
-    return _rebuild(record)
-
-
-def fill(instance: Any, state: dict[str, Any]) -> Any:
-    if hasattr(instance, "__setstate__"):
-        instance.__setstate__(state)
-    else:
-        vars(instance).update(state)
-    return instance
-
-
-def _is_listed(value: Any) -> bool:
-    return type(value).__module__ == f"jaxqr.{HOMES.get(type(value).__name__)}"
-
-
-def _flatten(value: Any) -> Any:
-    """Arrays, frames and users' functions stay as they are, for the caller's pickler."""
-    if _is_listed(value):
-        state = value._asdict() if hasattr(value, "_asdict") else value.__getstate__() or {}
-        return _RECORD, type(value).__name__, _flatten(state)
-    return _within(value, _flatten)
-
-
-def _rebuild(value: Any) -> Any:
-    if not (
-        type(value) is tuple
-        and len(value) == 3
-        and isinstance(value[0], str)
-        and value[0] == _RECORD
-    ):
-        return _within(value, _rebuild)
-    kind, state = getattr(import_module(f"jaxqr.{HOMES[value[1]]}"), value[1]), _rebuild(value[2])
-    return kind(**state) if issubclass(kind, tuple) else fill(object.__new__(kind), state)
-
-
-def _within(value: Any, convert: Any) -> Any:
-    if type(value) is dict:
-        return {key: convert(part) for key, part in value.items()}
-    return type(value)(map(convert, value)) if type(value) in (list, tuple) else value

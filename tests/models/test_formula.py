@@ -1,4 +1,3 @@
-import gzip
 import json
 import math
 import pickle
@@ -18,7 +17,6 @@ from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr import JaxqrError
-from jaxqr.inputs.formula.migration import design_from_0_1_0
 from jaxqr.inputs.formula.plan import build
 
 DATA = households().assign(day=lambda data: pd.date_range("2020-01-01", periods=len(data)))
@@ -282,26 +280,6 @@ def test_other_frames_give_the_columns_of_pandas(convert):
     assert design.terms == theirs.terms
     assert X.shape == (191, 7)
     assert_allclose(X, expected)
-
-
-def test_designs_stored_by_the_first_release():
-    class Old:
-        """Any class of that release."""
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module, name):
-            if not module.startswith(("jaxqr", "make")):
-                return super().find_class(module, name)
-            return type(name, (Old,), {"__new__": lambda cls, *_: object.__new__(cls)})
-
-    with gzip.open(Path(__file__).parents[1] / "reference/stored_designs/0.1.0.pickle.gz") as file:
-        data, stored = Unpickler(file).load()
-    for old, X, y in stored:
-        design = pickle.loads(pickle.dumps(design_from_0_1_0(vars(old))))
-        assert_allclose(design.new_rows(data[40:43])[0], X[40:43], rtol=1e-13, atol=1e-15)
-        assert_allclose(design.outcome(data[40:43]), y[40:43], rtol=1e-13)
-        assert [column for group in design.groups.values() for column in group] == old.terms
-        assert design.inputs == old.inputs
 
 
 def test_natural_splines_are_those_of_r():

@@ -79,10 +79,3 @@ class DummyFit(Fit):
     @cached_property
     def solution(self) -> Solution:  # type: ignore[override]
         return restore(self.problem, self.estimate)
-
-    def __reduce__(self) -> Any:
-        """It is stored as the ordinary fit that it is."""
-        plain = object.__new__(Fit)
-        vars(plain).update(vars(self), sample=self.sample, problem=self.problem)
-        del vars(plain)["_short"]
-        return plain.__reduce__()

@@ -49,9 +49,6 @@ class EffectsFit(Fit):
         self.layout = Layout(sample.design.terms, problem.taus, problem.composite, several)
         vars(self).update(_arranged=arranged, _absorbed=absorbed)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
     @cached_property
     def _arranged(self) -> Arranged:
         return driver.arrange(self.problem, self._codes)

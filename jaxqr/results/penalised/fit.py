@@ -71,9 +71,6 @@ class PenalisedFit(Fit):
         super().__init__(model.sample, solution, model.settings, several, model.theta_names)
         self._model, self._choices = model, choices
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, solution=_unstaged(state["problem"], state["estimate"]))
-
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, {NAMES[self.penalty]}, {self._count}>"
 

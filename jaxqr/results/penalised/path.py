@@ -39,9 +39,6 @@ class Path(Stored):
         self._validated: tuple[np.ndarray, pd.DataFrame] | None = None
         self._trace = self._follow(strengths)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if name != "_tracer"}
-
     def __repr__(self) -> str:
         counts, model = self.nonzero, self._model
         return (

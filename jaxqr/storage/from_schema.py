@@ -1,0 +1,391 @@
+"""From the schema to live objects. It mirrors `to_schema`, and nothing is solved again."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import jaxqr
+from jaxqr.core.status import Status
+from jaxqr.errors import JaxqrError
+from jaxqr.estimation import driver
+from jaxqr.estimation.penalised.path import Trace
+from jaxqr.estimation.penalised.penalties import Penalty
+from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.estimation.survey import Survey
+from jaxqr.inference.sandwich.assembly import Sandwich
+from jaxqr.inference.wald import WaldTest
+from jaxqr.inputs.arrays import ArrayDesign
+from jaxqr.inputs.formula.coding import Block
+from jaxqr.inputs.formula.design import FormulaDesign
+from jaxqr.inputs.formula.factors import Recipe
+from jaxqr.inputs.formula.names import Source
+from jaxqr.inputs.rows import Rows
+from jaxqr.inputs.safe_formula import is_safe_factor, vetted_columns
+from jaxqr.inputs.sample import Sample
+from jaxqr.report.summary import Summary
+from jaxqr.report.tables import Grid
+from jaxqr.results.comparison import Comparison
+from jaxqr.results.diagnostics import AuxTest, Diagnostics
+from jaxqr.results.effects.fit import EffectsFit
+from jaxqr.results.fit import Fit
+from jaxqr.results.layout import Layout
+from jaxqr.results.penalised.design import ChosenDesign, on_columns
+from jaxqr.results.penalised.fit import AFTER_SELECTION, Choice, PenalisedFit, Refit
+from jaxqr.results.penalised.model import PenalisedModel
+from jaxqr.results.penalised.path import Path
+from jaxqr.results.process import ProcessTest
+from jaxqr.results.resampling import Bootstrap
+from jaxqr.results.uncertainty import Settings, Uncertainty
+from jaxqr.storage.checks import check_shapes, require_trust
+from jaxqr.weighting.calibration import Calibration, Information
+from jaxqr.weighting.moments import MeanMoments, RegressionMoments, StackedMoments
+
+Record = dict[str, Any]
+_OK = np.int32(Status.OK)
+
+
+def build(record: Record, trusted: bool) -> Any:
+    """Users' objects were admitted when the record was read. Formulas are vetted here."""
+    kind = record["kind"]
+    if kind == "external regression":
+        return _regression(record, trusted)
+    if kind not in ("fit", "path"):
+        return _OTHERS[kind](record)
+    check_shapes(record)
+    if kind == "path":
+        return _path(record["path"], _penalised_model(record, trusted))
+    return _fit(record, trusted)
+
+
+# Fits and paths
+
+
+def _fit(record: Record, trusted: bool) -> Fit:
+    fit = _estimated(record, trusted) if record["penalty"] is None else _penalised(record, trusted)
+    draws, inference = record["draws"] and _draws(record["draws"]), record["inference"]
+    computed = {
+        "_own_draws": draws,
+        "uncertainty": inference and _inference(inference, fit.estimate.coefficients, draws),
+        "aux_test": record["information_test"] and AuxTest(**record["information_test"]),
+        "diagnostics": record["diagnostics"] and _diagnostics(record["diagnostics"]),
+    }
+    vars(fit).update({name: part for name, part in computed.items() if part is not None})
+    return fit
+
+
+def _estimated(record: Record, trusted: bool) -> Fit:
+    sample, problem, calibration, names = _problem(record, trusted)
+    estimate = _estimate(record["estimate"], calibration)
+    settings, several = Settings(**record["standard_errors"]), record["by_level"]
+    if (effects := record["effects"]) is None:
+        kind = Fit if record["design"]["selected"] is None else Refit
+        solution = _solution(problem, estimate, record["estimate"]["centred"])
+        return kind(sample, solution, settings, several, names)
+    fit = object.__new__(EffectsFit)
+    fit.sample, fit.problem, fit.estimate = sample, problem, estimate
+    fit._codes, fit._effects = effects["codes"], effects["values"]
+    fit._settings, fit._theta_names = settings, names
+    fit.layout = Layout(sample.design.terms, problem.taus, problem.composite, several)
+    return fit
+
+
+def _penalised(record: Record, trusted: bool) -> PenalisedFit:
+    model = _penalised_model(record, trusted)
+    parts = [model] if model.problem.composite else map(model.at_level, model.problem.taus)
+    choices = [
+        Choice(_trace(choice["chosen"]), choice["rule"], _path(choice["path"], part))
+        for choice, part in zip(record["choices"], parts, strict=True)
+    ]
+    return PenalisedFit(model, choices, record["by_level"])
+
+
+def _penalised_model(record: Record, trusted: bool) -> PenalisedModel:
+    sample, problem, calibration, names = _problem(record, trusted)
+    penalty, settings = Penalty(**record["penalty"]), Settings(**record["standard_errors"])
+    sample = on_columns(sample, np.ones_like(penalty.free))
+    return PenalisedModel(sample, problem, penalty, calibration, names, settings)
+
+
+def _problem(
+    record: Record, trusted: bool
+) -> tuple[Sample, Problem, Calibration | None, list[str]]:
+    model, data, sampling = record["model"], record["data"], record["sampling"]
+    design: Any = _design(record["design"], trusted)
+    if (selected := record["design"]["selected"]) is not None:
+        design = ChosenDesign(design, selected, (AFTER_SELECTION,))
+    survey, weights = _survey(sampling), sampling["weights"]
+    rows = Rows(
+        kept=slice(None) if data["used"] is None else data["used"],
+        weights=weights,
+        clusters=sampling["clusters"],
+        missing=data["missing"],
+        weightless=data["weightless"],
+        survey=survey,
+        excluded=data["excluded"],
+    )
+    X, y, notes = data["X"], data["y"], tuple(record["notes"])
+    information, calibration, names = _weighting(record["weighting"])
+    problem = Problem(
+        X,
+        y,
+        model["levels"],
+        np.ones(len(y)) if weights is None else weights,
+        bandwidth=model["bandwidth"],
+        clusters=rows.clusters,
+        information=information,
+        level_weights=model["level_weights"],
+        composite=model["composite"],
+        intercept=design.intercept,
+        smoothing=model["smoothing"],
+        kernel=model["kernel"],
+        survey=survey,
+    )
+    sample = Sample(X, y, rows, data["labels"], design, data["regressor"], notes=notes)
+    return sample, problem, calibration, names
+
+
+def _survey(sampling: Record) -> Survey | None:
+    replicates = sampling["replicates"] or {}
+    survey = Survey(
+        strata=sampling["strata"],
+        absent=sampling["absent_units"],
+        crossed=sampling["second_clusters"],
+        cells=sampling["intersections"],
+        replicates=replicates.get("factors"),
+        scales=replicates.get("scales"),
+        about_estimate=_array(replicates.get("about_estimate")),
+        units=replicates.get("units"),
+        df=_array(sampling["df"]),
+    )
+    return None if all(part is None for part in survey) else survey
+
+
+def _estimate(record: Record, calibration: Calibration | None) -> Estimate:
+    return Estimate(
+        coefficients=record["coefficients"],
+        weights=record["weights"],
+        bandwidth=np.float64(record["bandwidth"]),
+        scale=np.float64(record["residual_scale"]),
+        unique=record["unique"],
+        status=_OK,
+        calibration=calibration,
+        smoothing_shifts=record["smoothing_shifts"],
+    )
+
+
+def _solution(problem: Problem, estimate: Estimate, centred: Record | None) -> driver.Solution:
+    solution = driver.restore(problem, estimate)
+    if centred is None:
+        return solution
+    (centre, _, level), staged = solution.coordinates, solution.staged_estimate
+    move = problem.split(estimate.coefficients)[1] @ (centre - centred["x"])
+    intercepts = centred["intercepts"] + move + (centred["y"] - level)
+    coefficients = problem.join(intercepts, problem.split(staged.coefficients)[1])
+    return solution._replace(staged_estimate=staged._replace(coefficients=coefficients))
+
+
+def _path(record: Record, model: PenalisedModel) -> Path:
+    path = object.__new__(Path)
+    path._model, path._trace, path._validated = model, _trace(record), None
+    if validation := record["cross_validation"]:
+        table = {name: validation[name] for name in ("loss", "std_error")}
+        path._validated = validation["folds"], pd.DataFrame(table, path._index)
+    return path
+
+
+def _trace(record: Record) -> Trace:
+    return Trace(*map(record.__getitem__, ("strengths", "intercepts", "slopes", "l1", "bandwidth")))
+
+
+# The columns of X
+
+
+def _design(record: Record, trusted: bool) -> Any:
+    if record["formula"] is None:
+        return ArrayDesign(
+            record["response"], record["terms"], record["intercept"], record["named"]
+        )
+    return FormulaDesign(
+        formula=record["formula"],
+        response=record["response"],
+        terms=record["terms"],
+        intercept=record["intercept"],
+        groups=record["columns_of_terms"],
+        recipes=[_factor(factor, trusted) for factor in record["factors"]],
+        response_block=_product(record["response_product"]),
+        blocks=list(map(_product, record["products"])),
+        omitted=dict(record["omitted"]),
+        multiples=record["omitted_multiples"],
+        notes=record["notes"],
+        absorbed=record["absorbed"],
+    )
+
+
+def _factor(record: Record, trusted: bool) -> Recipe:
+    code, sources = record["expression"], []
+    for origin, what, attributes, role in record["inputs"]:
+        sources.append(Source(origin=origin, what=what, attributes=tuple(attributes), role=role))
+    if not (trusted or is_safe_factor(code, sources)):
+        require_trust(trusted, f"the term {record['name']!r:.80}, outside the safe formulas")
+    return Recipe(
+        name=record["name"],
+        code=code,
+        sources=sources,
+        kinds=record["column_types"],
+        states=record["learned"],
+        levels=record["levels"],
+        row_wise=record["row_wise"],
+    )
+
+
+def _product(parts: list[list[Any]]) -> Block:
+    return [
+        (number, slice(coding or None, None) if isinstance(coding, int) else coding)
+        for number, coding in parts
+    ]
+
+
+# Steps from weights to weights
+
+
+def _weighting(steps: list[Record]) -> tuple[Information | None, Calibration | None, list[str]]:
+    if not steps:
+        return None, None, []
+    (step,) = steps
+    parts, data = zip(*map(_moments, step["moments"]), strict=True)
+    sizes = tuple(moments["parameters"] for moments in step["moments"])
+    information = Information(
+        StackedMoments(parts, sizes, step["distinct"] and tuple(step["distinct"])),
+        data,
+        step["theta"],
+        independent_root=step["independent_root"],
+        shared_root=step["shared_root"],
+        shared_rows=step["shared_rows"],
+        effective_rows=_array(step["effective_rows"]),
+        free=tuple(step["unknown"]),
+        adjusted=step["adjusted"],
+    )
+    solution = {name: np.asarray(part) for name, part in step["solution"].items()}
+    return information, Calibration(**solution, status=_OK, out_of_reach=np.False_), step["names"]
+
+
+def _moments(record: Record) -> tuple[Any, Any]:
+    if record["of"] == "means":
+        return MeanMoments(), (record["values"], record["members"])
+    if record["of"] == "regression":
+        data = record["instruments"], record["design"], record["response"]
+        return RegressionMoments(record["family"]), data
+    from jaxqr.weighting.frozen import FrozenMoments  # which imports JAX
+
+    columns = record["columns"]
+    return FrozenMoments(record["function"], tuple(record["shape"]), list(columns)), columns
+
+
+# Inference
+
+
+def _inference(record: Record, coefficients: np.ndarray, draws: Bootstrap | None) -> Uncertainty:
+    return Uncertainty(
+        coefficients=coefficients,
+        covariance=record["covariance"],
+        reasons=record["reasons"],
+        df=record["df"],
+        ties=record["ties"],
+        units=(record["units"]["count"], record["units"]["name"]),
+        sandwich=record["linearisation"] and _linearisation(record["linearisation"]),
+        bootstrap=draws,
+        design_df=record["design_df"],
+    )
+
+
+def _linearisation(record: Record) -> Sandwich:
+    return Sandwich(
+        covariance=record["covariance"],
+        outside=record["outside_covariance"],
+        effects=record["influences"],
+        df=record["df"],
+        score_df=record["df_with_known_densities"],
+        missed_noise=record["allowance_for_shape"],
+        unsupported=record["too_few_clusters"],
+        variance_ratio=record["variance_ratio"],
+    )
+
+
+def _draws(record: Record) -> Bootstrap:
+    return Bootstrap(
+        Draws(record["coefficients"], record["status"], record["out_of_reach"]),
+        record["scheme"],
+        record["scheme_asked_for"],
+        record["clustered"],
+        Layout(record["terms"], record["levels"], record["composite"], record["by_level"]),
+        record["estimate"],
+        record["too_few_clusters"],
+    )
+
+
+def _diagnostics(record: Record) -> Diagnostics:
+    return Diagnostics(
+        test=AuxTest(**record["test"]),
+        nobs=record["rows"],
+        effective_rows=record["effective_rows"],
+        largest_weight=record["largest_weight"],
+        variance_ratio=record["variance_ratio"],
+        notes=record["notes"],
+        exact=tuple(record["exact"]),
+    )
+
+
+# Sources of information
+
+
+def _regression(record: Record, trusted: bool) -> Any:
+    source = jaxqr.ExternalRegression(**record["arguments"])
+    if outside := record["outside_fit"]:
+        source._design, source._root = _design(outside["design"], trusted), outside["root"]
+        source._columns, source._rows = outside["columns"], outside["fingerprints"]
+        return source
+    try:
+        vetted_columns(source.formula)
+    except JaxqrError:
+        require_trust(trusted, f"the formula {source.formula!r:.80}, outside the safe formulas")
+    return source
+
+
+# What pickles may hold beside fits
+
+
+def _summary(record: Record) -> Summary:
+    summary = Summary(record["text"])
+    summary.html = record["html"]
+    return summary
+
+
+def _regressor(record: Record) -> Any:
+    module = import_module("jaxqr.sklearn")
+    kind = module.CompositeQuantileRegressor if record["composite"] else module.QuantileRegressor
+    regressor = kind()
+    vars(regressor).update(record["attributes"])
+    return regressor
+
+
+def _array(value: Any) -> np.ndarray | None:
+    return None if value is None else np.asarray(value)
+
+
+_OTHERS: dict[str, Callable[[Record], Any]] = {
+    "draws": _draws,
+    "known means": lambda record: jaxqr.KnownMeans(**record["arguments"]),
+    "known quantiles": lambda record: jaxqr.KnownQuantiles(**record["arguments"]),
+    "moments": lambda record: jaxqr.Moments(**record["arguments"]),
+    "replicate weights": lambda record: jaxqr.ReplicateWeights(**record["arguments"]),
+    "summary": _summary,
+    "table": lambda record: Comparison(Grid(**record["cells"])),
+    "regressor": _regressor,
+    "diagnostics": _diagnostics,
+    "information test": lambda record: AuxTest(**record["test"]),
+    "Wald test": lambda record: WaldTest(**record["test"]),
+    "process test": lambda record: ProcessTest(**record["test"]),
+}
