@@ -14,12 +14,7 @@ from jaxqr.storage.old.calls import Call, Read, label
 Record = dict[str, Any]
 
 _STATEFUL = "bs", "cc", "cr", "cs", "poly", "center", "scale", "standardize"
-_CONTRASTS = {
-    **{name: f"{name}Contrasts" for name in ("Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly")},
-    **{
-        name: f"{name.title()}Contrasts" for name in ("treatment", "sum", "helmert", "diff", "poly")
-    },
-}
+_CONTRASTS = "Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly", "Custom"
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]*)`""")
 
 
@@ -93,9 +88,7 @@ def _recipe(factor: Record, spec: Record, design: Record, read: Read) -> tuple[R
 def _contrasts(call: Call, read: Read) -> Any:
     from formulaic.transforms import contrasts
 
-    if label(call) not in [
-        f"formulaic.{name}" for name in (*_CONTRASTS.values(), "CustomContrasts")
-    ]:
+    if label(call) not in [f"formulaic.{name}Contrasts" for name in _CONTRASTS]:
         return read(call)
     fields = {
         "names" if name == "contrast_names" else name: read(value)
@@ -162,10 +155,8 @@ class _StandIns(ast.NodeTransformer):
         if name in self.columns and role != "called":
             return self._stand_in("column", name, attributes, role)
         if name not in self.scope:
-            origin = (
-                "builtin" if hasattr(builtins, name) and name not in TRANSFORMS else "transform"
-            )
-            return self._stand_in(origin, name, attributes, role)
+            builtin = hasattr(builtins, name) and name not in TRANSFORMS
+            return self._stand_in("builtin" if builtin else "transform", name, attributes, role)
         if isinstance(value := self.scope[name], Call) and label(value) == "jaxqr._Module":
             return self._stand_in("module", value.fields["name"], attributes, role)
         return self._stand_in("value", self.read(value), attributes, role)
@@ -205,13 +196,13 @@ class _StandIns(ast.NodeTransformer):
         if (coding := given.get("contrasts")) is not None:
             arguments = list(map(self._constant, getattr(coding, "args", [])))
             name = ast.unparse(getattr(coding, "func", coding)).removeprefix("contr.")
-            options = {
-                each.arg: self._constant(each.value) for each in getattr(coding, "keywords", [])
-            }
-            coding = getattr(contrasts, _CONTRASTS[name])(*arguments, **options)
+            (name,) = (each for each in _CONTRASTS if each.lower() == name.lower())
+            keywords = getattr(coding, "keywords", [])
+            options = {each.arg: self._constant(each.value) for each in keywords}
+            coding = getattr(contrasts, f"{name}Contrasts")(*arguments, **options)
         return list(range(count)), coding
 
     def _constant(self, node: ast.expr) -> Any:
-        return (
-            self.read(self.scope[node.id]) if isinstance(node, ast.Name) else ast.literal_eval(node)
-        )
+        if isinstance(node, ast.Name):
+            return self.read(self.scope[node.id])
+        return ast.literal_eval(node)

@@ -1,6 +1,8 @@
 """Save fits of every kind in format 2, with what they print. Run it in a release's checkout.
 
 python make_format2.py FOLDER
+
+The tests also take their fits and sources from here, so each new kind belongs in these lists.
 """
 
 import gzip
