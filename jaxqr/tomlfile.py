@@ -20,11 +20,6 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-def load(path: Path, model: type[Model]) -> Model:
-    """The file at `path`, checked against `model`."""
-    return validate(read(path), model, source=str(path))
-
-
 def read(path: Path) -> dict[str, Any]:
     """The file at `path`, unchecked."""
     try:

@@ -20,7 +20,9 @@ class Settings(tomlfile.Table):
 def load(tmp_path):
     def load(content):
         (tmp_path / "a.toml").write_bytes(content)
-        return tomlfile.load(tmp_path / "a.toml", Settings)
+        return tomlfile.validate(
+            tomlfile.read(tmp_path / "a.toml"), Settings, str(tmp_path / "a.toml")
+        )
 
     return load
 
@@ -53,4 +55,4 @@ def test_names_what_is_wrong(load, content, message):
 
 def test_names_a_missing_file(tmp_path):
     with pytest.raises(JaxqrError, match=r"cannot read .*none.toml: No such file"):
-        tomlfile.load(tmp_path / "none.toml", Settings)
+        tomlfile.read(tmp_path / "none.toml")

@@ -16,12 +16,16 @@ from jaxqr.weighting.moments import RegressionMoments
 _MOST_ROWS, _MOST_SHARE = 25, 0.1
 
 
+def are_few(counts: np.ndarray, rows: int) -> np.ndarray:
+    return (counts <= _MOST_ROWS) & (counts <= _MOST_SHARE * rows)
+
+
 def usable(rows: Regression, family: str, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the rows and of the coefficients to keep. `given` is NaN for the unpublished."""
     Z, everything = rows.Z, (np.ones(len(rows.y), bool), np.ones(len(given), bool))
     members = Z != 0
     counts = members.sum(axis=0)
-    rare = counts <= min(_MOST_ROWS, _MOST_SHARE * len(Z))
+    rare = are_few(counts, len(Z))
     if not rare.any():
         return everything
 

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.auxiliary import equations, families, overlap, published, rare, spelling
+from jaxqr.auxiliary.deferred import Deferred, holds_tracers
 from jaxqr.auxiliary.families import Regression
 from jaxqr.auxiliary.source import Conditions, Source
+from jaxqr.core.numerics import namespace
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import arguments
@@ -109,6 +111,10 @@ class ExternalRegression(Source):
         `includes_sample` says so, each fit looks for its own rows among them.
         """
         family, level = _checked_family(family, tau, exposure)
+        if holds_tracers(data):
+            others = exposure, weights, cluster, strata, survey
+            plain = family == "linear" and all(each is None for each in others)
+            return Deferred(cls.fit, (formula, data, includes_sample, plain), {})  # type: ignore[return-value]
         sampling = Sampling(weights, cluster, strata)
         found = equations.fit_outside(formula, data, family, level, exposure, sampling)
         terms = found.coefficients.index
@@ -127,6 +133,11 @@ class ExternalRegression(Source):
         fitted._design, fitted._root, fitted._columns = found.design, found.root, found.columns
         fitted._rows = overlap.fingerprints(found.y, found.X) if includes_sample is None else None
         return fitted
+
+    @property
+    def looks_for_sample(self) -> bool:
+        """Whether each fit finds out for itself if the outside rows include its own."""
+        return self._rows is not None
 
     def applied_to(self, frame: pd.DataFrame) -> "ExternalRegression":
         if self._rows is None or self._design is None:
@@ -172,7 +183,7 @@ class ExternalRegression(Source):
         families.check_response(self.family, y, design.response)
         rows = Regression(X, y, design.intercept, shares).per_unit(self.exposure, frame)
         terms = equations.terms_of(design)
-        places = self._places(terms, design)
+        places, *precision = self.figures(design)
 
         def spread(values: Any, fill: float) -> np.ndarray:
             """From the order of `coef` to that of all the terms."""
@@ -180,7 +191,7 @@ class ExternalRegression(Source):
             whole[places] = values
             return whole
 
-        given, precision = spread(self.coef, np.nan), self._precision(terms)
+        given = spread(self.coef, np.nan)
         with one_blas_thread(X):
             used, kept = rare.usable(rows, self.family, given)
             root, errors = (p if p is None else spread(p, 0.0)[kept] for p in precision)
@@ -217,6 +228,11 @@ class ExternalRegression(Source):
             return equations.equations_of(RegressionMoments(), data, theta, terms)
         return equations.likelihood_equations(rows, design, terms, self.family, given)
 
+    def figures(self, design: FormulaDesign) -> tuple[list[int], Any, Any]:
+        """In the order of `coef`: its places among the terms, and any root or standard errors."""
+        terms = equations.terms_of(design)
+        return self._places(terms, design), *self._precision(terms)
+
     def _places(self, terms: list[str], design: FormulaDesign) -> list[int]:
         if self._names:
             names = spelling.with_our_differences(self._names, design)
@@ -237,12 +253,14 @@ class ExternalRegression(Source):
         listed = self._names or terms
         root = self.given_root(listed, listed)
         assert root is not None
-        errors, products = np.linalg.norm(root, axis=1), root @ root.T
-        # Coefficients are hardly ever uncorrelated: this is a list of standard errors.
-        diagonal = (
-            np.abs(np.triu(products, 1)) <= _NO_CORRELATION * np.outer(errors, errors)
-        ).all()
-        return (None, errors) if diagonal and len(errors) > 1 else (root, None)
+        return (None, np.linalg.norm(root, axis=1)) if lists_errors(root) else (root, None)
+
+
+def lists_errors(root: np.ndarray) -> np.ndarray:
+    """Coefficients are hardly ever uncorrelated, so a diagonal covariance lists standard errors."""
+    xp = namespace(root)
+    errors, products = xp.linalg.norm(root, axis=1), xp.triu(root @ root.T, 1)
+    return (abs(products) <= _NO_CORRELATION * xp.outer(errors, errors)).all() & (len(root) > 1)
 
 
 def _checked_family(family: str, tau: float | None, exposure: Any) -> tuple[str, float]:

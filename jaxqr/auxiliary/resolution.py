@@ -12,6 +12,7 @@ import pandas as pd
 from jaxqr.auxiliary.precision import outside_roots
 from jaxqr.auxiliary.redundancy import distinct_moments
 from jaxqr.auxiliary.source import Conditions, Source, principal_axes
+from jaxqr.core.numerics import namespace
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.survey import Survey, covariance_of_sum
@@ -52,43 +53,80 @@ def resolve(
 
     sources = [source.applied_to(frame) for source in sources]
     parts = [source.conditions(frame, shares) for source in sources]
-    independent, shared = outside_roots(sources, parts, shares)
-    sizes, free = [part.theta.size for part in parts], np.concatenate([p.free for p in parts])
-    stacked = StackedMoments(tuple(part.moments for part in parts), tuple(sizes))
-    information = Information(
-        stacked,
-        tuple(part.data for part in parts),
-        np.concatenate([part.theta for part in parts]),
-        independent_root=independent,
-        shared_root=shared,
-        free=tuple(np.flatnonzero(free).tolist()),
-        adjusted=bool(adjusted),
-    )
-
-    def by_moment(values: list[Any]) -> np.ndarray:
-        counts = [len(part.moment_names) for part in parts]
-        return np.concatenate(list(map(np.broadcast_to, values, counts)))
+    for source in sources:
+        if source.includes_sample and source.nobs < len(shares):
+            raise JaxqrError(
+                f"the {source.nobs:g} outside rows cannot include the sample's {len(shares)}; "
+                f"correct nobs, or drop includes_sample"
+            )
+    alike = clusters is None and not survey and np.ptp(shares) == 0
+    information = information_of(sources, parts, shares, alike, clusters, survey)
+    information = replace(information, adjusted=bool(adjusted))
 
     kept = distinct_moments(information, parts, shares)
     if not kept.all():
-        fewer = replace(stacked, kept=tuple(np.flatnonzero(kept).tolist()))
-        information = replace(information, moments=fewer)
-    if any(source.includes_sample for source in sources):
-        rows = [source.nobs if source.includes_sample else math.inf for source in sources]
-        rows_by_moment = by_moment(rows) * by_moment([part.oversampling for part in parts])
-        information = replace(information, shared_rows=rows_by_moment[kept])
-    if independent is not None and (clusters is not None or survey or np.ptp(shares) > 0):
-        blocks = np.split(independent, np.cumsum(sizes)[:-1])
-        weighed = [part for part, block in zip(parts, blocks, strict=True) if block.any()] or parts
-        g = np.hstack([part.values() for part in weighed])
+        rows = information.shared_rows
         information = replace(
-            information, effective_rows=effective_rows(g, shares, clusters, survey)
+            information,
+            moments=_stacked(parts, tuple(np.flatnonzero(kept).tolist())),
+            shared_rows=None if rows is None else rows[kept],
         )
     names = list(compress((name for part in parts for name in part.moment_names), kept))
-    open_moments = by_moment([part.free.any() for part in parts])[kept]
-    guessed = not free.any() or any(part.free.all() and part.free.any() for part in parts)
+    open_moments = _by_moment([part.free.any() for part in parts], parts)[kept]
+    guessed = not information.free or any(part.free.all() and part.free.any() for part in parts)
     notes = tuple(note for part in parts for note in part.notes)
     return Resolved(information, names, _theta_names(parts), open_moments, guessed, notes)
+
+
+def information_of(
+    sources: Sequence[Any],
+    parts: list[Conditions],
+    shares: np.ndarray,
+    rows_alike: bool,
+    clusters: np.ndarray | None = None,
+    survey: Survey | None = None,
+) -> Information:
+    """From the sources' conditions, traced or not. Rows are alike if independent and unweighted."""
+    xp, (independent, shared) = namespace(shares), outside_roots(sources, parts, shares)
+    information = Information(
+        _stacked(parts),
+        tuple(part.data for part in parts),
+        xp.concatenate([part.theta for part in parts]),
+        independent_root=independent,
+        shared_root=shared,
+        free=tuple(np.flatnonzero(np.concatenate([part.free for part in parts])).tolist()),
+    )
+    if any(source.includes_sample for source in sources):
+        rows = [
+            (source.nobs if source.includes_sample else math.inf) * part.oversampling
+            for source, part in zip(sources, parts, strict=True)
+        ]
+        information = replace(information, shared_rows=_by_moment(rows, parts))
+    if independent is not None and not rows_alike:
+        weighed = [
+            part.values()
+            for source, part in zip(sources, parts, strict=True)
+            if _is_estimated(source, part) and not source.includes_sample
+        ]
+        worth = effective_rows(xp.hstack(weighed), shares, clusters, survey)
+        information = replace(information, effective_rows=worth)
+    return information
+
+
+def _is_estimated(source: Source, part: Conditions) -> bool:
+    rounded = part.spans is not None and bool(part.spans.any())
+    return source.counted or part.root is not None or part.errors is not None or rounded
+
+
+def _stacked(parts: list[Conditions], kept: tuple[int, ...] | None = None) -> StackedMoments:
+    sizes = tuple(part.theta.size for part in parts)
+    return StackedMoments(tuple(part.moments for part in parts), sizes, kept)
+
+
+def _by_moment(values: list[Any], parts: list[Conditions]) -> np.ndarray:
+    """From a value for each source."""
+    xp, counts = namespace(*values), [len(part.moment_names) for part in parts]
+    return xp.concatenate(list(map(xp.broadcast_to, values, counts)))
 
 
 def _sources(aux: Any) -> list[Source]:
@@ -114,7 +152,8 @@ def effective_rows(
     if totals.size == 0:
         return np.asarray(effective_size(shares))
     variance = covariance_of_sum(totals, shares, clusters, survey).diagonal().mean()
-    return np.asarray(1 / max(variance, 1 / len(shares)))
+    xp = namespace(variance)
+    return xp.asarray(1 / xp.maximum(variance, 1 / (shares > 0).sum()))
 
 
 def _theta_names(parts: list[Conditions]) -> list[str]:

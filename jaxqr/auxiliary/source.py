@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxqr.auxiliary.deferred import Deferred, holds_tracers
+from jaxqr.core.numerics import eager, namespace
 from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
@@ -22,7 +24,7 @@ RANK_TOLERANCE = 1e-9  # of the largest singular value
 
 @dataclass(frozen=True)
 class Conditions:
-    """One source of information, applied to the sample's rows."""
+    """One source of information, applied to the sample's rows. Its arrays may be traced."""
 
     moments: MomentFunction
     data: Any
@@ -42,7 +44,7 @@ class Conditions:
         return np.broadcast_to(self.unknown, self.theta.shape)
 
     def values(self) -> np.ndarray:
-        return np.asarray(self.moments(self.data, self.theta))
+        return namespace(self.theta).asarray(self.moments(self.data, self.theta))
 
     def slopes(self, shares: np.ndarray) -> np.ndarray:
         """Of the mean moments in θ."""
@@ -51,7 +53,7 @@ class Conditions:
     def root_from_rows(self, shares: np.ndarray, nobs: float) -> np.ndarray:
         """A root of the covariance of θ's efficient estimate from `nobs` rows like ours."""
         root = self._linearised(self.values(), shares)[1]
-        return root / np.sqrt(nobs * self.oversampling).reshape(-1, 1)
+        return root / namespace(root).sqrt(nobs * self.oversampling).reshape(-1, 1)
 
     def root_from_design(
         self, shares: np.ndarray, clusters: np.ndarray | None, survey: Survey | None
@@ -70,15 +72,15 @@ class Conditions:
         g = self.values()
         if g.shape[1] != self.theta.size:
             return self
-        sizes = _column_sizes(g)
+        xp, sizes = namespace(g), _column_sizes(g)
         slopes, miss = self.slopes(shares) / sizes[:, None], shares @ g / sizes
         units = _column_sizes(slopes)
-        step = np.linalg.lstsq(slopes / units, -miss)[0] / units
+        step = xp.linalg.lstsq(slopes / units, -miss)[0] / units
         outweighed = 1 + nobs * self.oversampling / effective_size(shares)
         moved = replace(self, theta=self.theta + step / outweighed)
         with np.errstate(all="ignore"):
-            nearer = np.linalg.norm(shares @ moved.values() / sizes) < np.linalg.norm(miss)
-        return moved if nearer else self
+            nearer = xp.linalg.norm(shares @ moved.values() / sizes) < xp.linalg.norm(miss)
+        return replace(self, theta=xp.where(nearer, moved.theta, self.theta))
 
     def influences(self, shares: np.ndarray) -> np.ndarray:
         """Rows by θ, whose products sum to the covariance of that estimate from one row."""
@@ -90,32 +92,45 @@ class Conditions:
         """The whitening of the moments' values, and how θ responds to each whitened moment."""
         sizes, spreads, axes = principal_axes(g, shares)
         whitening, slopes = axes / spreads / sizes[:, None], self.slopes(shares)
-        units = _column_sizes(slopes / sizes[:, None])
+        pinv, units = namespace(g).linalg.pinv, _column_sizes(slopes / sizes[:, None])
         if slopes.shape[0] == slopes.shape[1]:
-            root = np.linalg.pinv(slopes / sizes[:, None] / units) @ (axes * spreads)
+            root = pinv(slopes / sizes[:, None] / units) @ (axes * spreads)
         else:
-            root = np.linalg.pinv(whitening.T @ slopes / units)
+            root = pinv(whitening.T @ slopes / units)
         return whitening, root / units[:, None]
 
 
 def principal_axes(g: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns' sizes; then, in those units, the spread along each axis that has any."""
-    factor = triangular_factor(g, False, np.sqrt(shares))
+    """The columns' sizes; then, in those units, the spread along each axis that has any.
+
+    A trace cannot leave an axis out, so there g must have full rank.
+    """
+    xp = namespace(g, shares)
+    if xp is eager:
+        factor = triangular_factor(g, False, np.sqrt(shares))
+    else:
+        factor = xp.linalg.qr(g * xp.sqrt(shares)[:, None], mode="r")
     sizes = _column_sizes(factor)
-    _, spreads, axes = np.linalg.svd(factor / sizes)
-    kept = spreads > RANK_TOLERANCE * spreads[0]
+    _, spreads, axes = xp.linalg.svd(factor / sizes)
+    kept = spreads > RANK_TOLERANCE * spreads[0] if xp is eager else slice(None)
     return sizes, spreads[kept], axes[kept].T
 
 
 def _column_sizes(matrix: np.ndarray) -> np.ndarray:
-    sizes = np.linalg.norm(matrix, axis=0)
-    return np.where(sizes > 0, sizes, 1)
+    xp = namespace(matrix)
+    sizes = xp.linalg.norm(matrix, axis=0)
+    return xp.where(sizes > 0, sizes, 1)
 
 
 class Source(Stored, ABC):
     """A kind of auxiliary information. Unless its precision is stated, it is taken as exact."""
 
     survey: str | None = None
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Any:
+        if holds_tracers((args, keywords)):
+            return Deferred(cls, args, keywords)
+        return super().__new__(cls)
 
     def __init__(
         self, cov: Any, nobs: float | None, includes_sample: bool, survey: str | None = None
@@ -131,6 +146,11 @@ class Source(Stored, ABC):
             raise JaxqrError(
                 "includes_sample=True needs nobs=, the number of rows behind the outside estimate"
             )
+
+    @property
+    def counted(self) -> bool:
+        """Whether the number of outside rows is given."""
+        return math.isfinite(self.nobs)
 
     @abstractmethod
     def columns(self, available: Sequence[str]) -> list[str]:

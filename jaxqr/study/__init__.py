@@ -7,7 +7,7 @@ from typing import Any
 _HOMES = {
     "run": "configured",
     "simulate": "custom",
-    "regression": "custom",
+    "regression": "regressions",
     "Outcome": "outcomes",
     "Results": "results",
     "load": "store",

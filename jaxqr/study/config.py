@@ -187,6 +187,11 @@ class Estimator(Table):
     def bootstrapped(self) -> bool:
         return any(kind != "sandwich" for kind in self.intervals)
 
+    @property
+    def needs_sandwich(self) -> bool:
+        """Tests take their degrees of freedom from it, even where their errors are the draws'."""
+        return "sandwich" in self.intervals or bool(self.tests)
+
     def singles(self) -> Iterable["Estimator"]:
         """One estimator for each value of `K` or `tau`."""
         key = "K" if self.method == "cqr" else "tau"
@@ -212,15 +217,16 @@ class Config(Table):
         return [single for estimator in self.estimators for single in estimator.singles()]
 
     @property
-    def selects(self) -> bool:
-        return any(each.penalty or each.oracle for each in self.estimators)
+    def penalises(self) -> bool:
+        return any(each.penalty for each in self.estimators)
 
     @property
     def reported(self) -> list[str]:
         """The statistics of every estimator."""
         if self.statistics is not None:
             return list(self.statistics)
-        return list(get_args(Statistic)) if self.selects else []
+        selects = self.penalises or any(each.oracle for each in self.estimators)
+        return list(get_args(Statistic)) if selects else []
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:

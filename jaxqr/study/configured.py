@@ -13,7 +13,10 @@ from jax import Array
 
 from jaxqr.study import limits, replicate, selection, theory
 from jaxqr.study.config import Config, find, read
+from jaxqr.study.fitting import footprint
+from jaxqr.study.host import REPLICATE_BYTES
 from jaxqr.study.outcomes import Outcome, StudyLayout
+from jaxqr.study.padding import FEW_OUTSIDE_ROWS, FEW_ROWS, padded_sizes
 from jaxqr.study.results import Results
 from jaxqr.study.runner import Program, Study, run_study
 from jaxqr.study.summary import check_names
@@ -21,11 +24,6 @@ from jaxqr.study.summary import check_names
 # Raise this in a release that changes what a replicate computes (its random numbers, the default
 # bandwidth). Older folders then still open, but are not extended with replicates of another kind.
 REVISION = 2
-
-# Cells share a program, padded to its largest, unless that is over four times their size.
-MOST_PADDING = 4
-# Below these sizes, padding costs less than compiling again. Outside rows are only drawn.
-FEW_ROWS, FEW_OUTSIDE_ROWS = 32, 2500
 
 
 def run(
@@ -75,11 +73,11 @@ def plan(config: Config) -> Study:
         if config.baseline
         else None,
     )
-    layout = selection.with_extras(layout, config)
+    layout = _with_extras(layout, config)
     check_names(layout)
 
-    padded_n = _padded_sizes(design.n, FEW_ROWS)
-    padded_N = _padded_sizes(outside_sizes, FEW_OUTSIDE_ROWS)
+    padded_n = padded_sizes(design.n, FEW_ROWS)
+    padded_N = padded_sizes(outside_sizes, FEW_OUTSIDE_ROWS)
     groups: dict[replicate.Shape, list[int]] = {}
     for place, cell in enumerate(cells):
         groups.setdefault(replicate.Shape(padded_n[cell.n], padded_N[cell.N]), []).append(place)
@@ -91,8 +89,8 @@ def plan(config: Config) -> Study:
                 config.model_dump_json(exclude={"seed", "replicates"}), shape, config, truth
             ),
             replicate.Cell(*np.array([cells[place] for place in members], np.int32).T),
-            *selection.footprint(config, shape),
-            traced=not any(each.penalty for each in estimators),
+            *_footprint(config, shape),
+            traced=not config.penalises,
         )
         for shape, members in groups.items()
     ]
@@ -100,6 +98,17 @@ def plan(config: Config) -> Study:
         limits.check_host_memory(max(each.memory for each in programs), jax.local_device_count())
     settings = config.model_dump(exclude={"replicates"}, exclude_none=True)
     return Study(settings | {"revision": REVISION}, layout, programs)
+
+
+def _with_extras(layout: StudyLayout, config: Config) -> StudyLayout:
+    tested = [layout.terms * bool(each.tests) for each in config.singles]
+    if any(tested):
+        null = [[0.0] * len(layout.terms)] * len(layout.cells)
+        layout = layout._replace(null=null, alpha=round(1 - config.confidence, 12))
+    elif not config.reported:
+        return layout
+    extras = [{"std_error": t, "pvalue": t, "statistics": config.reported} for t in tested]
+    return layout._replace(extras=extras)
 
 
 @dataclass(frozen=True)
@@ -112,21 +121,26 @@ class _Replicator:
     truth: np.ndarray = field(compare=False)  # by law, estimator and term
 
     def __call__(self, cell: replicate.Cell, data_key: Array, key: Array) -> list[Outcome]:
-        if self.config.selects:
-            outcomes = selection.finish(self.config, key, *self._begin(cell, data_key, key))
-        else:
-            outcomes = replicate.replicate(self.config, self.shape, cell, data_key, key)
+        traced_part = self._compiled_part if self.config.penalises else self._traced_part
+        found, sample = traced_part(cell, data_key, key)
+        outcomes = [
+            found.get(method.estimator.label)
+            or replicate.penalised(method, key, jax.device_get(sample))
+            for method in replicate.methods_of(self.config)
+        ]
         return selection.with_statistics(self.config, outcomes, self.truth, cell.law)
 
+    @property
+    def _traced_part(self) -> Callable:
+        return partial(replicate.traced_part, self.config, self.shape)
+
     @cached_property
-    def _begin(self) -> Callable:
-        return jax.jit(partial(selection.begin, self.config, self.shape))
+    def _compiled_part(self) -> Callable:
+        return jax.jit(self._traced_part)
 
 
-def _padded_sizes(sizes: list[int], few: int) -> dict[int, int]:
-    padded, largest = {}, max(sizes)
-    for size in sorted(sizes, reverse=True):
-        if largest > MOST_PADDING * max(size, few):
-            largest = size
-        padded[size] = largest
-    return padded
+def _footprint(config: Config, shape: replicate.Shape) -> tuple[int, int]:
+    p = len(config.design.slopes)
+    drawn = (shape.n + shape.N) * (p + 1)
+    work, memory = footprint(replicate.methods_of(config), shape.n, p, drawn)
+    return max(work, REPLICATE_BYTES * config.penalises), memory

@@ -1,35 +1,27 @@
 """Studies defined in Python: any function from a key to a data set, and any estimators."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import product
-from math import isfinite, prod
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
 
-from jaxqr import tomlfile
-from jaxqr.core.status import Status, first_failure
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.ties import too_tied_to_smooth
 from jaxqr.study import limits, summary
-from jaxqr.study.config import Estimator, Resampling
-from jaxqr.study.outcomes import Outcome, StudyLayout
-from jaxqr.study.replicate import apply
+from jaxqr.study.cells import Cell, Plan, plan_on_host, refuse_failures
+from jaxqr.study.configured import REVISION
+from jaxqr.study.grid import Grid
+from jaxqr.study.labels import null_of, truths_of
+from jaxqr.study.outcomes import StudyLayout
 from jaxqr.study.results import Results
-from jaxqr.study.runner import Program, Study, run_study
-from jaxqr.study.untraced import UntracedRegression, sample_of
-from jaxqr.study.user_functions import UserFunctions, trace, try_out
+from jaxqr.study.runner import Study, root_keys, run_study
+from jaxqr.study.tracing import check_repeatable, plan_compiled
 
 
 def simulate(
     design: Callable[..., Any],
-    estimators: Mapping[str, Callable[[Array, Any], Any]],
+    estimators: Mapping[str, Callable[..., Any]],
     truth: Any,
     *,
     replicates: int = 1000,
@@ -46,16 +38,17 @@ def simulate(
 ) -> Results:
     """Apply each estimator to `replicates` data sets from `design`, in every cell of `grid`.
 
-    `design(key, **cell)` returns a data set, and `estimator(key, data)` its estimates or an
-    `Outcome`. `truth` holds the values estimated: a list, a dict by term, a dict of those by
-    estimator, or a function of the cell's keywords that returns any of them.
+    `design(key)` returns a data set, and `estimator(key, data)` its estimates or an `Outcome`.
+    `truth` holds the values estimated: a list, a dict or Series by term, a dict of those by
+    estimator, or a function that returns any of them. Labelled estimates are matched to it by
+    label. Each function also gets the cell's values that it names as parameters.
 
     An `Outcome` may hold standard errors, p-values and named statistics. A term's p-value tests
     the value `null` at the level `alpha`: one number, or one for each term in the form of `truth`.
 
-    The functions run in float64, under `jit` and `vmap`; with `jit=False` they run one replicate
-    at a time and may be any Python code, as they do beside an aided or penalised `regression`. With
-    `out`, work is saved there and resumed from there.
+    The functions run in float64, under `jit` and `vmap`. With `jit=False` they run one replicate
+    at a time and may be any Python code, as they do beside a penalised `regression`, or an aided
+    one that cannot be compiled. With `out`, work is saved there and resumed from there.
     """
     limits.check_whole("replicates", replicates, 1)
     limits.check_whole("seed", seed, 0)
@@ -63,131 +56,64 @@ def simulate(
     given = estimators.values() if isinstance(estimators, Mapping) else []
     if not (given and all(map(callable, given))):
         raise JaxqrError("estimators must be a dict from names to functions of (key, data)")
-    names = list(map(str, estimators))
+    estimators = {str(name): estimator for name, estimator in estimators.items()}
+    names = list(estimators)
     if baseline not in (None, *names):
         raise JaxqrError(f"baseline is {baseline!r}; it must be one of {names}")
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise JaxqrError(f"alpha is {alpha!r}; it must lie inside (0, 1), such as 0.05")
-    cells = _cells(grid or {})
-    truths = [_truths(truth(**cell) if callable(truth) else truth, names) for cell in cells]
-    terms = list(truths[0][0])
-    if any(list(each) != terms for in_cell in truths for each in in_cell):
-        raise JaxqrError("truth must name the same terms for every cell and estimator")
-    nulls = [_null(null(**cell) if callable(null) else null, terms) for cell in cells]
-    sizes = len(cells), replicates, len(names), len(names), len(terms)
-    limits.check_results(*sizes)
 
-    jit = jit and not any(isinstance(each, UntracedRegression) for each in given)
-    functions = [UserFunctions(partial(design, **cell), estimators, terms) for cell in cells]
-    with jax.enable_x64(True):
-        fingerprint, survey, memory = (trace if jit else try_out)(functions, int(seed))
-    programs = [
-        Program([place], partial(each.replicate, survey, jit), None, size, size, jit, batch)
-        for place, (each, size) in enumerate(zip(functions, memory, strict=True))
+    axes = Grid(grid or {})
+    designs, streams = axes.designs(design), axes.streams(design)
+    by_name = {name: axes.estimators(each, design) for name, each in estimators.items()}
+    given_truths, given_nulls = axes.evaluated(truth), axes.evaluated(null)
+    axes.refuse_unused()
+    terms, truths = truths_of(given_truths, names)
+    sizes = len(axes.cells), replicates, len(names)
+    limits.check_results(*sizes, 0, len(terms.names))
+
+    cells = [
+        Cell(designs[place], {name: by_name[name][place] for name in names}, terms, root)
+        for place, root in enumerate(root_keys(int(seed), streams))
     ]
-    layout = StudyLayout(
-        cells=cells,
-        estimators=names,
-        terms=terms,
-        intervals=[["interval"] * (name in survey.bounded) for name in estimators],
-        truth=[[list(each.values()) for each in in_cell] for in_cell in truths],
-        baseline=baseline,
-    )
-    extras = list(survey.extras.values())
-    if count := sum(len(known) for each in extras for known in each.values()):
-        limits.check_results(*sizes, count)
+    with jax.enable_x64(True):
+        plan, not_compiled = _plan(cells, batch) if jit else (plan_on_host(cells), None)
+    nulls = [null_of(each, terms) for each in given_nulls]
+    intervals, extras = plan.contents.intervals(), plan.contents.extras(terms)
+    count = sum(len(known) for each in extras for known in each.values())
+    limits.check_results(*sizes, sum(map(len, intervals)), len(terms.names), count)
+    layout = StudyLayout(axes.cells, names, terms.shown, intervals, truths, baseline=baseline)
+    if count:
         layout = layout._replace(extras=extras, null=nulls, alpha=float(alpha))
         summary.check_names(layout)
-    settings = {"seed": int(seed), **layout.as_stored(), "code": fingerprint}
-    levels = {getattr(estimators[name], "confidence", None) for name in survey.bounded}
-    study = Study(settings, layout, programs, levels.pop() if len(levels) == 1 else None)
-    return run_study(study, int(replicates), out, chunk, progress)
+
+    settings = {"seed": int(seed), **layout._asdict(), "streams": streams}
+    settings |= {"code": plan.fingerprint, "revision": REVISION}
+    confidence = _confidence(cells[0], intervals)
+    study = Study(settings, layout, plan.programs, confidence, streams, not_compiled)
+    results = run_study(study, int(replicates), out, chunk, progress)
+    failed = results.outcomes.status.all(axis=(0, 1))
+    refuse_failures([name for name, always in zip(names, failed, strict=True) if always], cells)
+    return results
 
 
-def regression(
-    method: str,
-    *,
-    interval: str | None = None,
-    confidence: float = 0.95,
-    draws: int = 200,
-    scheme: str = "pairs",
-    **options: Any,
-) -> Callable[[Array, Any], Outcome]:
-    """The slopes of "ols", "rq" or "cqr" as an estimator for `simulate`, on data `(X, y)`.
-
-    `options` are `K`, `tau`, `bandwidth`, `kernel`, `aided`, `tests`, `penalty`, `strength`,
-    `folds` and `refit`, as in a TOML study. An aided one takes data `(X, y, aux)`, where `aux` is
-    anything that `rq` takes; others ignore the third part. A formula and a frame may replace X, y.
-    """
-    values = {"method": method, "intervals": [interval] if interval else [], **options}
-    estimator = tomlfile.validate(values, Estimator, "regression")
-    bootstrap = tomlfile.validate({"draws": draws, "scheme": scheme}, Resampling, "regression")
-    if len(estimator.K) > 1 or len(estimator.tau) > 1:
-        raise JaxqrError("regression takes one K or tau; make an estimator for each")
-    if not 0 < confidence < 1:
-        raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
-    if estimator.oracle:
-        raise JaxqrError("'oracle' is for TOML studies; write a function that picks the columns")
-    if estimator.aided or estimator.penalty:
-        return UntracedRegression(estimator, bootstrap, confidence)
-
-    def fit(key: Array, data: Any) -> Outcome:
-        X, y = (
-            part if isinstance(part, Array) else np.asarray(part, float) for part in sample_of(data)
-        )
-        return compiled(key, X, y)
-
-    @jax.jit
-    def compiled(key: Array, X: Array, y: Array) -> Outcome:
-        X, y = jnp.asarray(X, float).reshape(len(y), -1), jnp.asarray(y, float)
-        found = apply([estimator], bootstrap, confidence, key, X, y, jnp.ones_like(y))[0]
-        if estimator.smoothing != "auto":
-            return found
-        # `cqr` would fit exactly here, which a traced program could only by compiling both solvers.
-        tied = too_tied_to_smooth(y, X.shape[1])
-        return found._replace(status=first_failure((tied, Status.TIED), (True, found.status)))
-
-    vars(fit)["confidence"] = confidence
-    return fit
+def _plan(cells: list[Cell], batch: int | None) -> tuple[Plan, str | None]:
+    """And the reason, where a study with an aided or penalised regression is not compiled."""
+    estimators = [method.estimator for method in cells[0].methods.values()]
+    if any(each.penalty for each in estimators):
+        return plan_on_host(cells), "a penalised regression cannot be compiled"
+    if not any(each.aided for each in estimators):
+        return plan_compiled(cells, batch), None
+    try:
+        check_repeatable(cells[0])
+        return plan_compiled(cells, batch), None
+    except Exception as error:  # whatever is a fault, and not only untraceable, comes up again
+        reason = str(error.__cause__ or error).partition("\n")[0]
+    return plan_on_host(cells), reason
 
 
-def _cells(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    axes = {}
-    for name, values in grid.items():
-        listed = [] if isinstance(values, str) or not np.iterable(values) else list(values)
-        axes[name] = [v.item() if isinstance(v, np.generic | Array) else v for v in listed]
-        if not (listed and all(map(_is_label, axes[name]))):
-            raise JaxqrError(f"grid[{name!r}] must be a list of finite numbers or strings")
-        if summary.RESERVED.fullmatch(name):
-            raise JaxqrError(f"the tables have a column '{name}' of their own; rename it in grid")
-    limits.check("the number of cells", prod(map(len, axes.values())), limits.CELLS)
-    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-
-
-def _is_label(value: Any) -> bool:
-    return isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))
-
-
-def _truths(truth: Any, estimators: list[str]) -> list[dict[str, float]]:
-    own = isinstance(truth, Mapping) and set(truth) == set(estimators)
-    return [_by_term(truth[name] if own else truth) for name in estimators]
-
-
-def _null(null: Any, terms: list[str]) -> list[float]:
-    given = _by_term(null, "null")
-    if isinstance(null, Mapping) and set(given) == set(terms):
-        return [given[term] for term in terms]
-    if isinstance(null, Mapping) or len(given) not in (1, len(terms)):
-        raise JaxqrError(f"null is {null!r:.60}; give one number, or one for each term of truth")
-    return np.broadcast_to(list(given.values()), len(terms)).tolist()
-
-
-def _by_term(truth: Any, name: str = "truth") -> dict[str, float]:
-    named = isinstance(truth, Mapping)
-    values = np.ravel(list(truth.values()) if named else truth)
-    if not (values.size and values.dtype.kind in "iuf" and np.isfinite(values).all()):
-        raise JaxqrError(f"{name} is {truth!r:.60}; give one finite number for each estimate")
-    terms = list(map(str, truth)) if named else [f"x{i + 1}" for i in range(values.size)]
-    if len(terms) != values.size:
-        raise JaxqrError(f"{name} must hold one number for each of its names")
-    return dict(zip(terms, values.astype(float).tolist(), strict=True))
+def _confidence(cell: Cell, intervals: list[list[str]]) -> float | None:
+    """The level of all intervals, where it is known."""
+    bounded = [name for name, kinds in zip(cell.estimators, intervals, strict=True) if kinds]
+    levels = {getattr(cell.estimators[name], "confidence", None) for name in bounded}
+    return levels.pop() if len(levels) == 1 else None

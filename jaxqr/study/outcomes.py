@@ -7,22 +7,28 @@ import numpy as np
 
 from jaxqr.errors import JaxqrError
 
+COUNTS = ("status", "infeasible_resamples", "unsolved_resamples")  # the whole numbers
 # The fields of an outcome that an estimator may leave out, and that hold numbers with names.
 EXTRAS = ("std_error", "pvalue", "statistics")
 Extras = dict[str, list[str]]  # the names of an estimator's numbers in each of those fields
+# A traced fit's status for a sample that `rq` or `cqr` must fit. It is never stored.
+LEFT_TO_HOST = -100
 
 
 class Outcome(NamedTuple):
-    """What one estimator makes of one data set."""
+    """What one estimator makes of one data set.
 
-    estimate: Any  # (terms,)
-    low: Any = None  # (terms,), or (intervals, terms)
+    Numbers by term are an array in the order of `truth`, or a dict or Series with its labels.
+    """
+
+    estimate: Any  # by term
+    low: Any = None  # by term; for several intervals, a dict of those by name
     high: Any = None
     status: Any = 0  # a `jaxqr.core.Status`; anything but 0 is a failure
     infeasible_resamples: Any = 0
     unsolved_resamples: Any = 0
-    std_error: Any = None  # (terms,)
-    pvalue: Any = None  # (terms,), or a dict of numbers by test
+    std_error: Any = None  # by term
+    pvalue: Any = None  # by term, or a dict of numbers by test
     statistics: Any = None  # a dict of numbers by name
 
 
@@ -40,11 +46,6 @@ class StudyLayout(NamedTuple):
     extras: list[Extras] | None = None  # by estimator
     null: list[list[float]] | None = None  # what a term's p-value tests, by cell and term
     alpha: float | None = None  # the level of the tests
-
-    def as_stored(self) -> dict[str, Any]:
-        """Without extras it is format 1's layout, which is part of a Python study's settings."""
-        later = () if self.extras else ("extras", "null", "alpha")
-        return {name: value for name, value in self._asdict().items() if name not in later}
 
     def intervals_of(self, estimator: int) -> list[tuple[int, str]]:
         """Each interval's place among all of the study's, and its name."""

@@ -17,12 +17,13 @@ from jax import Array
 from tqdm import tqdm
 
 from jaxqr import __version__
+from jaxqr.core.numerics import namespace
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
 from jaxqr.runtime import compiled, forks
 from jaxqr.runtime.devices import ShardedMap, batch_size
 from jaxqr.study import cluster, limits
-from jaxqr.study.outcomes import EXTRAS, Outcome, StudyLayout
+from jaxqr.study.outcomes import COUNTS, LEFT_TO_HOST, Outcome, StudyLayout
 from jaxqr.study.results import Results
 from jaxqr.study.store import Chunk, Folder, Progress, digest
 
@@ -42,6 +43,7 @@ class Program(NamedTuple):
     memory: int  # bytes that it holds at once
     traced: bool = True
     batch: int | None = None  # None: as many as suit the device
+    on_host: Callable | None = None  # `replicate` untraced, for those that are `LEFT_TO_HOST`
 
 
 class Study(NamedTuple):
@@ -49,6 +51,8 @@ class Study(NamedTuple):
     layout: StudyLayout
     programs: list[Program]
     confidence: float | None = None  # for the figure, where the stored layout has none
+    streams: list[int] | None = None  # by cell: equal where cells share their random numbers
+    not_compiled: str | None = None  # why, where the caller asked for it
 
 
 def run_study(
@@ -66,7 +70,10 @@ def run_study(
         reused = int(known.done.sum())
         # None leaves it to tqdm, which draws on a terminal only.
         hidden = True if jax.process_index() else None if progress is None else not progress
-        with tqdm(total=known.done.size, initial=reused, unit=" replicates", disable=hidden) as bar:
+        note, total = study.not_compiled and "not compiled", known.done.size
+        with tqdm(
+            desc=note, total=total, initial=reused, unit=" replicates", disable=hidden
+        ) as bar:
             for program in study.programs:
                 for finished in _chunks(study, program, known.done, chunk):
                     known.add(finished)
@@ -79,6 +86,7 @@ def run_study(
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.perf_counter() - started, 3),
             "reused": reused,
+            "not_compiled": study.not_compiled,
         }
         outcomes = Outcome(*(cluster.from_first(a) if a.size else a for a in known.outcomes))
         layout = study.layout._replace(confidence=study.layout.confidence or study.confidence)
@@ -87,10 +95,10 @@ def run_study(
     return results
 
 
-def root_keys(seed: int, cells: list[int]) -> np.ndarray:
-    """Raw keys of each cell's replicate 0: (cells, one for data and one for estimators, 2)."""
-    streams = (np.random.SeedSequence(seed, spawn_key=(cell,)) for cell in cells)
-    return np.array([stream.generate_state(4).reshape(2, 2) for stream in streams])
+def root_keys(seed: int, streams: list[int]) -> np.ndarray:
+    """Raw keys of each stream's replicate 0: (streams, one for data and one for estimators, 2)."""
+    sequences = (np.random.SeedSequence(seed, spawn_key=(stream,)) for stream in streams)
+    return np.array([each.generate_state(4).reshape(2, 2) for each in sequences])
 
 
 def keys_of(root: Any, replicate: Any) -> tuple[Array, Array]:
@@ -129,9 +137,16 @@ def _chunks(study: Study, program: Program, done: np.ndarray, most: int | None) 
     if missing.size == 0:
         return
     size, batch = cluster.from_first(np.array(_sizes(program, done[cells].size, most))).tolist()
-    shared = root_keys(study.settings["seed"], program.cells), program.values
+    streams = [study.streams[cell] for cell in program.cells] if study.streams else program.cells
+    shared = root_keys(study.settings["seed"], streams), program.values
     one = _OneReplicate(program.replicate)
-    run = ShardedMap(one, shared, batch) if program.traced else partial(_loop, one, shared)
+    run: Callable = (
+        ShardedMap(one, shared, batch) if program.traced else partial(_loop, one, shared)
+    )
+    if program.on_host is not None:
+        run = partial(
+            _finished_on_host, run, partial(_loop, _OneReplicate(program.on_host), shared)
+        )
     made_by = _machine()
     for start in range(0, len(missing), size):
         indices = missing[start : start + size]
@@ -166,8 +181,10 @@ class _OneReplicate:
 
     def __call__(self, shared: Any, index: Any) -> Outcome:
         number, place = divmod(index, len(shared[0]))
+        # A single cell's values stay outside `vmap`, so that a branch on them skips its other side.
+        place = place if len(shared[0]) > 1 else 0
         root, values = jax.tree.map(lambda by_cell: by_cell[place], shared)
-        return _stacked(self.replicate(values, *keys_of(root, number)))
+        return _stacked(self.replicate(values, *keys_of(root, number)), namespace(index))
 
 
 def _loop(one: _OneReplicate, shared: Any, indices: np.ndarray) -> Outcome:
@@ -175,23 +192,31 @@ def _loop(one: _OneReplicate, shared: Any, indices: np.ndarray) -> Outcome:
     return jax.tree.map(lambda *parts: np.stack(parts), *outcomes)
 
 
-def _stacked(outcomes: list[Outcome]) -> Outcome:
+def _finished_on_host(run: Callable, on_host: Callable, indices: np.ndarray) -> Outcome:
+    outcomes = Outcome(*map(np.array, run(indices)))
+    left = (outcomes.status == LEFT_TO_HOST).any(axis=1)
+    if left.any():
+        distinct, places = np.unique(indices[left], return_inverse=True)
+        for whole, part in zip(outcomes, on_host(distinct), strict=True):
+            whole[left] = part[places]
+    return outcomes
+
+
+def _stacked(outcomes: list[Outcome], xp: Any) -> Outcome:
     """The outcomes of a replicate's estimators as one, laid out as they are stored."""
-    estimates, lows, highs, *counts = zip(*(each[: -len(EXTRAS)] for each in outcomes), strict=True)
-    estimate = jnp.stack([jnp.ravel(jnp.asarray(each, float)) for each in estimates])
-    low, high = (
-        jnp.concat(
-            [estimate[:0]]
-            + [jnp.asarray(b, float).reshape(-1, estimate.shape[1]) for b in side if b is not None]
-        )
-        for side in (lows, highs)
+
+    def joined(field: str) -> Any:
+        parts = (getattr(each, field) for each in outcomes)
+        return xp.concat([xp.zeros(0), *(xp.ravel(part) for part in parts if part is not None)])
+
+    found = Outcome(*map(joined, Outcome._fields))
+    terms = len(found.estimate) // len(outcomes)
+    return found._replace(
+        **{
+            field: getattr(found, field).reshape(-1, terms) for field in ("estimate", "low", "high")
+        },
+        **{field: getattr(found, field).astype(np.int32) for field in COUNTS},
     )
-    extras = (
-        jnp.concat([estimate[0, :0], *jax.tree.leaves([getattr(each, field) for each in outcomes])])
-        for field in EXTRAS
-    )
-    whole = (jnp.array(each).astype(jnp.int32) for each in counts)
-    return Outcome(estimate, low, high, *whole, *extras)
 
 
 def _checked(outcomes: Outcome) -> Outcome:

@@ -85,9 +85,14 @@ class Folder:
                     "move it, or choose another folder"
                 )
             with _atomically(path / MANIFEST) as file:
-                manifest = {"format": FORMAT, "settings": settings, "layout": layout.as_stored()}
+                manifest = {"format": FORMAT, "settings": settings, "layout": layout._asdict()}
                 json.dump(manifest, file, indent=1, allow_nan=False)
         folder = cls(path)
+        if folder.settings.get("revision") != settings.get("revision"):
+            raise JaxqrError(
+                f"{path} was begun by a release of jaxqr that computes replicates differently, so "
+                "it cannot be continued. study.load opens it; for new work, choose another folder"
+            )
         if folder.digest != digest(settings):
             raise JaxqrError(
                 f"{path} holds a study with other settings: "
