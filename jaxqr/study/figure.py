@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from jaxqr.report.text import for_plot, for_terminal
+from jaxqr.study.measures import Fits, Measured
 from jaxqr.study.outcomes import Replicates
-from jaxqr.study.summary import Fits, Measured
 
 MARKERS = "osD^vP"
 USUAL_CONFIDENCE = 0.95

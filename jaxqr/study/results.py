@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from jaxqr.errors import JaxqrError
 from jaxqr.study import summary, tables
+from jaxqr.study.latex import Columns, latex
 from jaxqr.study.outcomes import Replicates
 
 if TYPE_CHECKING:
@@ -34,8 +35,23 @@ class Results(Replicates):
     def to_markdown(self, tidy: bool = False) -> str:
         return tables.markdown(self._rows(tidy))
 
-    def to_latex(self, tidy: bool = False) -> str:
-        return tables.latex(self._rows(tidy))
+    def to_latex(
+        self,
+        tidy: bool = False,
+        *,
+        columns: Columns = None,
+        by_term: bool = False,
+        digits: int | None = None,
+        errors: bool = True,
+    ) -> str:
+        """A `tabular` for a paper, which needs no package.
+
+        `columns` names measures of `table()`, of `table(by_estimator=True)` or of `tidy()`, and so
+        chooses among those. As a dict it also gives their headings. `by_term` gives each term its
+        own rows, and `tidy` does so with all the columns of `tidy()`. A column has as many decimals
+        as its smallest standard error needs, or `digits`. `errors=False` leaves those errors out.
+        """
+        return latex(self, tidy, columns, by_term, digits, errors)
 
     def plot(self, confidence: float | None = None) -> "Figure":
         """MSE, coverage and rejections by cell, with two Monte Carlo errors on either side.

@@ -148,7 +148,7 @@ class Folder:
                 write_csv(file, blocks)
         for name, text in [
             ("table.md", tables.markdown(rows)),
-            ("table.tex", tables.latex(rows)),
+            ("table.tex", results.to_latex()),
             (RECORD, json.dumps(results.record, indent=1) + "\n"),
         ]:
             with _atomically(self.path / name) as file:

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from jaxqr.report.tables import Grid, as_latex, as_markdown, as_text
+from jaxqr.report.tables import Grid, as_markdown, as_text
 
 Row = dict[str, Any]
 
@@ -29,11 +29,7 @@ def markdown(rows: list[Row]) -> str:
     return as_markdown(_for_readers(rows))
 
 
-def latex(rows: list[Row]) -> str:
-    return as_latex(_for_readers(rows))
-
-
-def _shown(rows: list[Row]) -> list[str]:
+def shown(rows: list[Row]) -> list[str]:
     def tells(name: str) -> bool:
         if name in _RARE:
             return any(row[name] for row in rows)
@@ -45,7 +41,7 @@ def _shown(rows: list[Row]) -> list[str]:
 
 def _for_readers(rows: list[Row]) -> Grid:
     """Each standard error stands in brackets after its value."""
-    names = _shown(rows)
+    names = shown(rows)
     body = [[_text(row[name], row.get(f"{name}_se")) for name in names] for row in rows]
     sides = "".join("l" if isinstance(rows[0][name], str) else "r" for name in names)
     return Grid(names, body, alignment=sides)

@@ -12,7 +12,7 @@ from sparse_designs import sparse_truth
 
 import jaxqr
 from jaxqr import JaxqrError, study
-from jaxqr.study import config, summary
+from jaxqr.study import config, measures
 
 N = 9
 
@@ -77,7 +77,7 @@ def test_the_tables_agree_with_the_replicates_and_with_the_folder(stored):
 
 def test_the_error_of_the_ratio_is_its_own_deviation():
     samples = np.random.default_rng(0).standard_t(8, (400, 300, 6, 2))
-    found = [summary.error_ratio(each.std(axis=1), each.mean(axis=1)) for each in samples]
+    found = [measures.error_ratio(each.std(axis=1), each.mean(axis=1)) for each in samples]
     values, errors = np.array(found).T
     assert errors.mean() == pytest.approx(values.std(), rel=0.12)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from jaxqr.core.status import Status
 from jaxqr.report.tables import write_csv
-from jaxqr.study import summary
+from jaxqr.study import measures, summary
 from jaxqr.study.outcomes import StudyLayout
 from jaxqr.study.results import Results
 
@@ -69,9 +69,9 @@ def test_a_grid_cannot_take_the_name_of_any_column():
 def test_standard_errors_match_the_spread_of_repeated_studies():
     samples = np.random.default_rng(0).laplace(size=(1000, 400))
     for measure in (
-        summary.mean,
-        summary.standard_deviation,
-        lambda x: summary.ratio(np.abs(x) + x + 1, np.abs(x)),
+        measures.mean,
+        measures.standard_deviation,
+        lambda x: measures.ratio(np.abs(x) + x + 1, np.abs(x)),
     ):
         values, errors = np.array([measure(sample) for sample in samples]).T
         assert errors.mean() == pytest.approx(values.std(), rel=0.1)
@@ -80,9 +80,9 @@ def test_standard_errors_match_the_spread_of_repeated_studies():
 @given(st.lists(st.floats(-100, 100), min_size=2, max_size=20))
 def test_mse_is_squared_bias_plus_variance(errors):
     errors = np.array(errors)
-    variance = summary.standard_deviation(errors).value ** 2 * (1 - 1 / len(errors))
-    expected = summary.mean(errors).value ** 2 + variance
-    assert summary.mean(errors**2).value == pytest.approx(expected)
+    variance = measures.standard_deviation(errors).value ** 2 * (1 - 1 / len(errors))
+    expected = measures.mean(errors).value ** 2 + variance
+    assert measures.mean(errors**2).value == pytest.approx(expected)
 
 
 def test_an_estimator_that_always_fails_leaves_empty_cells():
@@ -95,7 +95,6 @@ def test_an_estimator_that_always_fails_leaves_empty_cells():
 
 def test_readers_see_standard_errors_in_brackets():
     assert "| normal | 4.8 (2.9) | 2.0 (1.0) |" in results_of().to_markdown()
-    assert r"error & a\_mse & b\_mse" in results_of().to_latex()
     assert "0.50 (0.50)" in repr(results_of())
 
 
