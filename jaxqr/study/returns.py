@@ -45,7 +45,7 @@ class Reader(NamedTuple):
 
         found = found._replace(
             low={kind: self._by_term(part, "low bounds") for kind, part in lows.items()},
-            high={kind: self._by_term(part, "high bounds") for kind, part in highs.items()},
+            high={kind: self._by_term(highs[kind], "high bounds") for kind in lows},
             statistics=self._by_name(given.statistics, "statistics"),
             pvalue=self._tests(tests),
         )

@@ -52,32 +52,39 @@ class TracedOnce:
         self._known: dict[Hashable, Callable] = {}
 
     def __call__(self, identity: Hashable, function: Callable, *arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(_with_ordered_dicts(arguments))
+        leaves, structure = jax.tree.flatten(_converted(arguments, dict, OrderedDict))
         tracers = {at: leaf for at, leaf in enumerate(leaves) if isinstance(leaf, Tracer)}
         fixed = [None if at in tracers else leaf for at, leaf in enumerate(leaves)]
 
         def call(tracers: dict[int, Any]) -> Any:
             filled = [tracers.get(place, leaf) for place, leaf in enumerate(fixed)]
-            return function(*jax.tree.unflatten(structure, filled))
+            return function(*_converted(jax.tree.unflatten(structure, filled), OrderedDict, dict))
 
         values = tuple(repr(leaf) if np.isscalar(leaf) else id(leaf) for leaf in fixed)
         return self._known.setdefault((identity, structure, values), jax.jit(call))(tracers)
 
 
-def _with_ordered_dicts(tree: Any) -> Any:
-    def ordered(node: Any) -> Any:
-        if type(node) is not dict:
-            return node
-        return OrderedDict(zip(node, map(_with_ordered_dicts, node.values()), strict=True))
+def _converted(tree: Any, old: type, new: type) -> Any:
+    """With one kind of dict in place of another. JAX sorts the keys of plain ones only."""
 
-    return jax.tree.map(ordered, tree, is_leaf=lambda node: type(node) is dict)
+    def convert(node: Any) -> Any:
+        if type(node) is not old:
+            return node
+        return new((key, _converted(part, old, new)) for key, part in node.items())
+
+    return jax.tree.map(convert, tree, is_leaf=lambda node: type(node) is old)
 
 
 def run_as_one(traces: Sequence[Trace], member: Array, *arguments: Any) -> Any:
     """The result of `traces[member]`. All must have the same outline."""
-    jaxprs = [trace.jaxpr.jaxpr for trace in traces]
-    constants = zip(*(trace.jaxpr.consts for trace in traces), strict=True)
-    inputs = [*(_looked_up(each, member) for each in constants), *jax.tree.leaves(arguments)]
+    results = _run([trace.jaxpr for trace in traces], member, *jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(traces[0].results), results)
+
+
+def _run(programs: Sequence[Any], member: Array, *arguments: Any) -> list[Any]:
+    jaxprs = [program.jaxpr for program in programs]
+    constants = zip(*(program.consts for program in programs), strict=True)
+    inputs = [*(_looked_up(each, member) for each in constants), *arguments]
     values = dict(zip([*jaxprs[0].constvars, *jaxprs[0].invars], inputs, strict=True))
 
     def read(atoms: Sequence[Any]) -> Any:
@@ -88,8 +95,7 @@ def run_as_one(traces: Sequence[Trace], member: Array, *arguments: Any) -> Any:
     for steps in zip(*(jaxpr.eqns for jaxpr in jaxprs), strict=True):
         operands = map(read, zip(*(step.invars for step in steps), strict=True))
         values.update(zip(steps[0].outvars, _one_of(steps, member, *operands), strict=True))
-    results = map(read, zip(*(jaxpr.outvars for jaxpr in jaxprs), strict=True))
-    return jax.tree.unflatten(jax.tree.structure(traces[0].results), results)
+    return list(map(read, zip(*(jaxpr.outvars for jaxpr in jaxprs), strict=True)))
 
 
 def _looked_up(constants: Sequence[Any], member: Array) -> Any:
@@ -101,9 +107,13 @@ def _looked_up(constants: Sequence[Any], member: Array) -> Any:
 
 
 def _one_of(steps: Sequence[Any], member: Array, *operands: Any) -> list[Any]:
-    """A constant inside a loop's body is out of reach, so that one loop is compiled for each."""
     if all(step.params == steps[0].params for step in steps):
         return _apply(steps[0], *operands)
+    if steps[0].primitive.name == "jit":
+        called = [step.params["jaxpr"] for step in steps]
+        if len(set(map(_outline, called))) == 1:
+            return _run(called, member, *operands)
+    # A constant inside a loop's body is out of reach, so that one loop is compiled for each.
     settings = [_comparable(step.params) for step in steps]
     distinct = dict(zip(settings, steps, strict=True))
     places = jnp.array([list(distinct).index(each) for each in settings])
@@ -158,4 +168,7 @@ def _is_key(constant: Any) -> bool:
 
 
 def _bytes(constant: Any) -> bytes:
-    return np.asarray(jax.random.key_data(constant) if _is_key(constant) else constant).tobytes()
+    if _is_key(constant):
+        with jax.ensure_compile_time_eval():
+            constant = jax.random.key_data(constant)
+    return np.asarray(constant).tobytes()

@@ -137,3 +137,11 @@ def test_a_failure_in_any_write_leaves_only_whole_files(
     assert len(kept) == good_writes
     pd.testing.assert_frame_equal(run(tmp_path).table(), run(None).table())
     assert kept.items() < contents(tmp_path).items()
+
+
+def test_a_folder_of_an_earlier_release_is_refused_with_the_reason(tmp_path):
+    folder = shutil.copytree(STORED / "format1", tmp_path / "old")
+    before = contents(folder)
+    with pytest.raises(JaxqrError, match=r"computes replicates differently.*study\.load opens it"):
+        study.run(STORED / "study.toml", out=folder)
+    assert contents(folder) == before

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxqr import JaxqrError
 from jaxqr.core.status import Status
 from jaxqr.report.tables import write_csv
 from jaxqr.study import measures, summary
@@ -109,3 +110,31 @@ def test_names_stay_text():
     figure = results.plot()
     figure.savefig(io.BytesIO())
     assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["=1+1", r"\$x_\$"]
+
+
+def cells_of(latex):
+    return [line.removesuffix(r" \\").split(" & ") for line in latex.splitlines() if " & " in line]
+
+
+def test_a_papers_table_has_chosen_columns_headings_in_words_and_even_digits():
+    results = results_of(cell="a&b")
+    assert cells_of(results.to_latex(columns=["b_mse", "cp"], digits=2)) == [
+        ["error", "MSE (b)", "Coverage"],
+        [r"a\&b", "2.00 (1.00)", "0.50 (0.50)"],
+    ]
+    results.outcomes.estimate[0, :, 0, 0] = 0.74, 0.75, 0.76, 0.75, 0.75
+    assert cells_of(results.to_latex(columns={"bias": "Bias, 5%", "error": "Law"})) == [
+        ["Law", "Estimator", "Term", r"Bias, 5\%"],
+        [r"a\&b", "a", "x1", "$-$0.250 (0.003)"],
+        [r"a\&b", "b", "x1", "0.667 (0.882)"],
+    ]
+    head = cells_of(results.to_latex(by_term=True, errors=False))[0]
+    assert head[3:] == ["Truth", "Bias", "SD", "Coverage", "Failure rate"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"), [(["rmse"], "no column 'rmse'"), (["bias", "a_mse"], "no one table")]
+)
+def test_a_papers_table_refuses_columns_that_it_lacks(columns, message):
+    with pytest.raises(JaxqrError, match=message):
+        results_of().to_latex(columns=columns)
