@@ -64,7 +64,7 @@ class TracedOnce:
         return self._known.setdefault((identity, structure, values), jax.jit(call))(tracers)
 
 
-def _converted(tree: Any, old: type, new: type) -> Any:
+def _converted(tree: Any, old: type[dict], new: type[dict]) -> Any:
     """With one kind of dict in place of another. JAX sorts the keys of plain ones only."""
 
     def convert(node: Any) -> Any:
