@@ -57,7 +57,7 @@ def population(key, error):
 
 def fitted_outside(X, y):
     everyone = {"x1": X[:, 0], "x2": X[:, 1], "y": y}
-    return jaxqr.ExternalRegression.fit("y ~ x1 + x2", everyone, includes_sample=True)
+    return jaxqr.ExternalRegression.fit("y ~ x1 + x2", everyone)
 
 
 def published_coefficients(X, y):

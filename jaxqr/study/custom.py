@@ -1,5 +1,6 @@
 """Studies defined in Python: any function from a key to a data set, and any estimators."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -108,7 +109,7 @@ def _plan(cells: list[Cell], batch: int | None) -> tuple[Plan, str | None]:
         check_repeatable(cells[0])
         return plan_compiled(cells, batch), None
     except Exception as error:  # whatever is a fault, and not only untraceable, comes up again
-        reason = str(error.__cause__ or error).partition("\n")[0]
+        reason = re.split("\n|(?:, or|;) pass jit=False", str(error.__cause__ or error))[0]
     return plan_on_host(cells), reason
 
 

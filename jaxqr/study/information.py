@@ -6,13 +6,17 @@ refuse a condition is marked, so that `rq` itself can fit it.
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from math import isclose
+from operator import mul
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from jaxqr.auxiliary import rare
 from jaxqr.auxiliary.deferred import Deferred, holds_tracers
@@ -54,23 +58,39 @@ class Outside:
         return self.nobs is not None
 
 
-def read_sources(aux: Any, columns: Mapping[str, Any]) -> tuple[Outside, ...]:
-    sources = list(aux) if isinstance(aux, list | tuple) else [aux]
-    found = []
-    for given in sources:
+def read_sources(
+    aux: Any, columns: Mapping[str, Any], overlaps: Callable[[], list[bool]] | None = None
+) -> tuple[Outside, ...]:
+    """`overlaps` says for each source whether its rows include the sample, if it must be asked."""
+    sources, found = _listed(aux), []
+    for place, given in enumerate(sources):
         source, traced = _with_stand_ins(given)
         if source.survey is not None and len(sources) > 1:
             raise Untraceable("several sources of one survey=")
-        if isinstance(source, KnownMeans):
+        if type(source) is KnownMeans:
             outside = _means(source, traced, columns)
-        elif isinstance(source, ExternalRegression) and source.family == "linear":
+        elif type(source) is ExternalRegression and source.family == "linear":
             outside = _regression(source, traced, columns)
         else:
             raise Untraceable(f"{source!r:.60}")
-        nobs = jnp.asarray(traced.get("nobs", source.nobs), float) if source.counted else None
         included = bool(source.includes_sample and source.counted)
+        if source.includes_sample is None or getattr(source, "looks_for_sample", False):
+            if overlaps is None:
+                raise Untraceable("the search for the sample's rows", "give includes_sample=")
+            included = overlaps()[place]
+        nobs = jnp.asarray(traced.get("nobs", source.nobs), float) if source.counted else None
         found.append(replace(outside, nobs=nobs, includes_sample=included))
     return tuple(found)
+
+
+def overlaps_in(aux: Any, columns: Mapping[str, Any]) -> list[bool]:
+    """For each source, whether `rq` finds that its rows include these untraced ones."""
+    frame = pd.DataFrame(jax.device_get(dict(columns)))
+    return [bool(source.applied_to(frame).includes_sample) for source in _listed(aux)]
+
+
+def _listed(aux: Any) -> list[Any]:
+    return list(aux) if isinstance(aux, list | tuple) else [aux]
 
 
 def _with_stand_ins(given: Any) -> tuple[Any, dict[str, Any]]:
@@ -88,12 +108,10 @@ def _with_stand_ins(given: Any) -> tuple[Any, dict[str, Any]]:
     return given.make(**arguments | _ones(traced)), traced
 
 
-def _fitted(formula: str, data: Any, includes_sample: bool | None, plain: bool) -> Any:
+def _fitted(formula: str, data: Any, includes_sample: Any, plain: bool) -> Any:
     X, y, design = matrices(formula, data)
     if not (plain and design.intercept):
         raise Untraceable("an outside fit other than plain least squares with an intercept")
-    if includes_sample is None:
-        raise Untraceable("the search for the sample's rows", "give includes_sample=")
     coef, cov = least_squares.solve(X, y, jnp.ones_like(y))
     return ExternalRegression(formula, coef, cov, len(y), includes_sample=includes_sample)
 
@@ -111,39 +129,54 @@ def _flat(value: Any) -> Array:
 
 
 def _means(source: KnownMeans, traced: dict[str, Any], columns: Mapping[str, Any]) -> Outside:
+    if source.percent or source.population or source.subgroup_rows:
+        raise Untraceable("a table of percentages, counts or totals", "give means and shares")
     by = as_tuple(source.by)
     targets = {
-        (name, cell): target
-        for name, table in source.means.items()
+        (key, cell): target
+        for key, table in source.means.items()
         for cell, target in cells(table, "a target").items()
     }
-    plain = all(len(cell) == len(by) for _, cell in targets)
-    if not plain or source.percent or source.population or source.subgroup_rows:
-        raise Untraceable("a table of shares, counts or totals", "give means of columns")
-    values = jnp.stack([column(columns, name) for name, _ in targets], axis=1)
-    members = None
-    if by:
-        groups = jnp.stack([column(columns, name) for name in by], axis=1)
-        levels = np.array([cell for _, cell in targets], float)
-        members = (groups[:, None, :] == levels[None, :, :]).all(axis=2).astype(float)
 
-    errors = {(name, c): error for name, table in source.se.items() for c, error in table.items()}
+    def rows_in(names: tuple[str, ...], levels: tuple) -> Array:
+        pairs = zip(names, levels, strict=True)
+        return reduce(mul, (column(columns, name) == float(level) for name, level in pairs), 1.0)
+
+    def value(key: Any, cell: tuple) -> Array:
+        return rows_in(as_tuple(key), cell[len(by) :]) if cell[len(by) :] else column(columns, key)
+
+    values = {figure: value(*figure) for figure in targets}
+    if not (source.se or source.cov is not None or "means" in traced):
+        for figures in _full_sets(targets, len(by)):
+            # The last share follows from the others, unless a row has none of the levels.
+            strays = rows_in(by, figures[0][1][: len(by)]) > sum(values[f] for f in figures)
+            values[figures[0]] = jnp.where(strays, jnp.nan, values[figures[0]])
+            del values[figures[-1]], targets[figures[-1]]
+    members = jnp.stack([rows_in(by, c[: len(by)]) for _, c in values], axis=1) if by else None
+
+    errors = {(key, c): error for key, table in source.se.items() for c, error in table.items()}
     if "se" in traced:
         errors = dict(zip(errors, _flat(traced["se"]), strict=True))
-    names = [name for name, _ in targets]
+    names = [key for key, _ in targets]
     return Outside(
-        (values, members),
+        (jnp.stack(list(values.values()), axis=1), members),
         _flat(traced.get("means", targets)),
         _root(traced["cov"]) if "cov" in traced else source.given_root(names, names),
         jnp.array([errors.get(figure, np.nan) for figure in targets]) if errors else None,
     )
 
 
+def _full_sets(targets: dict[tuple, float], depth: int) -> list[list[tuple]]:
+    """Sets of shares that sum to 1. A cell's first `depth` levels name its subgroup."""
+    sets: dict[tuple, list[tuple]] = {}
+    for key, cell in (figure for figure in targets if figure[1][depth:]):
+        sets.setdefault((key, cell[:depth]), []).append((key, cell))
+    return [s for s in sets.values() if len(s) > 1 and isclose(sum(map(targets.__getitem__, s)), 1)]
+
+
 def _regression(
     source: ExternalRegression, traced: dict[str, Any], columns: Mapping[str, Any]
 ) -> Outside:
-    if source.looks_for_sample:
-        raise Untraceable("the search for the sample's rows", "give includes_sample=")
     X, y, design = matrices(source.formula, columns)
     size, (places, root, errors) = X.shape[1] + design.intercept, source.figures(design)
     if "cov" in traced:
@@ -183,7 +216,7 @@ def information(sources: Sequence[Outside], weights: Array, equal: bool) -> tupl
     found = information_of(sources, parts, shares, rows_alike=equal)
 
     g = found.moments(found.data, found.theta)
-    unsettled = ~invert_psd(gram(g - shares @ g, shares))[1]
+    unsettled = ~invert_psd(gram(g - shares @ g, shares))[1]  # repeated, constant or missing
     for root in found.independent_root, found.shared_root:
         unsettled |= root is not None and ~jnp.isfinite(root).all()
     for source, part in zip(sources, parts, strict=True):

@@ -1,6 +1,6 @@
 """From what a Python design returns to the samples that its regressions are fitted on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -91,32 +91,41 @@ def _is_aux(part: Any) -> bool:
     return all(isinstance(source, Source | Deferred) for source in sources)
 
 
-def traced_rows(parts: Parts) -> tuple[Rows, list[str] | None]:
-    """And the slopes' labels, if they have any."""
+def traced_rows(
+    parts: Parts, overlaps: Callable[[], list[bool]] | None = None
+) -> tuple[Rows, list[str] | None]:
+    """And the slopes' labels, if they have any. `overlaps` is as in `read_sources`."""
     X, y, weights, aux = parts
-    labels: list[str] | None
     if isinstance(X, str):
-        columns = y
-        if not isinstance(columns, Mapping):
-            raise Untraceable("a frame", "return a dict of columns")
-        X, y, design = matrices(X, columns)
+        columns, named = columns_of(parts), isinstance(weights, str)
+        X, y, design = matrices(X, columns, reserved=(weights,) if named else ())
         if not design.intercept:
             raise Untraceable("a model without an intercept")
-        labels = list(design.terms)
-        weights = column(columns, weights) if isinstance(weights, str) else weights
+        labels, weights = design.terms, column(columns, weights) if named else weights
     else:
-        labels, y = labels_of(X), jnp.asarray(y, float)
-        X = jnp.stack(list(X.values()), axis=1) if isinstance(X, Mapping) else X
-        X = jnp.asarray(X, float).reshape(len(y), -1)
-        columns = dict(zip(labels or numbered(X.shape[1]), X.T, strict=True)) if aux else {}
-        columns["y"] = y
+        labels, X, y = labels_of(X), _matrix(X, len(y)), jnp.asarray(y, float)
     if weights is not None and (weights := jnp.asarray(weights, float)).shape != y.shape:
         raise JaxqrError(f"the design returned {len(weights)} weights for {len(y)} rows")
     if aux is None:
         return Rows(X, y, weights), labels
     from jaxqr.study.information import read_sources
 
-    return Rows(X, y, weights, read_sources(aux, columns)), labels
+    return Rows(X, y, weights, read_sources(aux, columns_of(parts), overlaps)), labels
+
+
+def columns_of(parts: Parts) -> Mapping[str, Any]:
+    """By the names that a source knows them by."""
+    if not isinstance(parts.X, str):
+        X = _matrix(parts.X, len(parts.y))
+        return dict(zip(labels_of(parts.X) or numbered(X.shape[1]), X.T, strict=True), y=parts.y)
+    if not isinstance(parts.y, Mapping):
+        raise Untraceable("a frame", "return a dict of columns")
+    return parts.y
+
+
+def _matrix(X: Any, rows: int) -> Array:
+    X = jnp.stack(list(X.values()), axis=1) if isinstance(X, Mapping) else X
+    return jnp.asarray(X, float).reshape(rows, -1)
 
 
 def labels_of(X: Any) -> list[str] | None:
@@ -182,6 +191,7 @@ def _fit_alike(methods: list[Method], rows: Rows, key: Array, numbers: Any) -> l
 
 def _complete(rows: Rows, in_front: bool) -> Rows:
     """A row that is missing or has no weight becomes a weightless copy of one that counts."""
+    rows = rows.by_row(jnp.asarray)
     weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
     out = jnp.isnan(rows.y) | jnp.isnan(rows.X).any(axis=1) | jnp.isnan(weights) | (weights == 0)
     order = jnp.argsort(out, stable=True) if in_front else jnp.arange(len(out))

@@ -17,13 +17,13 @@ from jax import Array, lax
 
 from jaxqr.core.numerics.traced import full_precision
 from jaxqr.errors import JaxqrError
-from jaxqr.study.cells import Cell, Plan
+from jaxqr.study.cells import TRIALS, Cell, Plan
 from jaxqr.study.fitting import Method, footprint
 from jaxqr.study.outcomes import Outcome
 from jaxqr.study.padding import FEW_ROWS, padded_sizes
 from jaxqr.study.regressions import for_study, parts_for
 from jaxqr.study.returns import Contents, Reader
-from jaxqr.study.rows import Rows, fit_rows, traced_rows
+from jaxqr.study.rows import Rows, columns_of, fit_rows, parts_of, traced_rows
 from jaxqr.study.runner import Program, keys_of
 from jaxqr.study.sharing import Trace, TracedOnce, run_as_one
 
@@ -89,7 +89,8 @@ def _first_stage(place: int, cell: Cell, contents: Contents, once: TracedOnce) -
                 identity = name, repr(estimator.keywords)
                 outcomes[name] = once(identity, partial(own, name, estimator), key, data)
         if methods:
-            rows, seen["labels"] = traced_rows(parts_for(list(methods.values()), data))
+            parts = parts_for(list(methods.values()), data)
+            rows, seen["labels"] = traced_rows(parts, partial(_overlaps, cell))
         return outcomes, rows
 
     try:
@@ -107,6 +108,18 @@ def _first_stage(place: int, cell: Cell, contents: Contents, once: TracedOnce) -
         tests = {"std_error": slopes, "pvalue": slopes} if method.estimator.tests else {}
         contents.note(name, _read(found, name, Outcome(slopes, bounds, bounds, **tests), np))
     return found
+
+
+def _overlaps(cell: Cell) -> list[bool]:
+    """Whether each source's rows include the sample. One answer must serve all replicates."""
+    from jaxqr.study.information import overlaps_in
+
+    with jax.ensure_compile_time_eval():
+        trials = [parts_of(cell.design(keys_of(cell.root, each)[0])) for each in range(TRIALS)]
+        first, *others = (overlaps_in(parts.aux, columns_of(parts)) for parts in trials)
+    if any(other != first for other in others):
+        raise JaxqrError("the outside rows include the sample in some replicates only")
+    return first
 
 
 def _read(stage: FirstStage, name: str, outcome: Outcome, xp: Any) -> Outcome:

@@ -11,6 +11,7 @@ from jaxqr import ExternalRegression, JaxqrError, KnownMeans, study
 from jaxqr.auxiliary.resolution import resolve
 from jaxqr.study import cells
 from jaxqr.study.information import information, read_sources
+from jaxqr.study.rows import Parts, traced_rows
 from jaxqr.study.runner import keys_of, root_keys
 
 FORMULA = "y ~ x + w"
@@ -70,7 +71,7 @@ def test_an_aided_study_is_compiled_and_leaves_to_cqr_what_only_it_can_do(on_hos
         if step:
             everyone["y"] = step * jnp.round(everyone["y"] / step)
         aux = [
-            ExternalRegression.fit(FORMULA, everyone, includes_sample=True),
+            ExternalRegression.fit(FORMULA, everyone),
             KnownMeans({"z": 0}),
         ]
         return FORMULA, first(everyone, 60), "weight", aux
@@ -99,6 +100,7 @@ SOURCES = {
         {"y": {1: c["y"].mean(), 0: 0.1}}, by="group", se={"y": {0: V[1, 1] ** 0.5, 1: 0.3}}
     ),
     "means and cov": lambda c, b, V: KnownMeans({"z": 0, "x": b[1] - 1}, cov=V[1:, 1:]),
+    "shares": lambda c, b, V: KnownMeans({"group": {0: 0.45, 1: 0.55}, "z": 0}, nobs=900),
     "cov": lambda c, b, V: ExternalRegression(FORMULA, b, V, 200, includes_sample=True),
     "nobs": lambda c, b, V: ExternalRegression(
         FORMULA, {"w": b[2], "Intercept": b[0], "x": b[1]}, nobs=200
@@ -148,9 +150,10 @@ def test_a_traced_source_states_what_the_source_itself_does(name):
         (lambda c, b, V: [KnownMeans({"z": 0}), KnownMeans({"z": 0.01})], dict),
         (lambda c, b, V: KnownMeans({"z": 0}), lambda c: c | {"z": c["z"].at[3].set(jnp.nan)}),
         (lambda c, b, V: ExternalRegression(FORMULA, b, V * jnp.eye(3)), dict),
+        (SOURCES["shares"], lambda c: c | {"group": c["group"].at[0].set(2)}),
         (SOURCES["cov"], lambda c: c | {"x": c["x"].at[3:].set(0)}),
     ],
-    ids=["repeated", "missing", "diagonal", "rare"],
+    ids=["repeated", "missing", "diagonal", "another level", "rare"],
 )
 def test_a_sample_that_rq_would_treat_apart_is_marked(source, change):
     assert traced_information(source, change)[0][1]
@@ -166,6 +169,21 @@ def test_a_design_that_draws_from_numpy_is_not_frozen_into_a_program():
     results = study.simulate(design, {"e": study.regression("rq", aided=True)}, 1, replicates=3)
     assert "outside JAX" in results.record["not_compiled"]
     assert len(np.unique(results.outcomes.estimate)) == 3
+
+
+def test_regressors_that_are_fixed():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), columns=["p", "q"])
+
+    def design(key):
+        return X, X.to_numpy() @ [1, 2] + jax.random.uniform(key)
+
+    results = study.simulate(design, {"e": study.regression("ols")}, {"q": 2, "p": 1}, replicates=2)
+    np.testing.assert_allclose(results.tidy().bias, 0, atol=1e-12)
+
+
+def test_a_dot_leaves_the_weights_out():
+    parts = Parts("y ~ .", dict.fromkeys(["b", "weight", "y", "a"], jnp.ones(5)), "weight")
+    assert traced_rows(parts)[1] == ["b", "a"]
 
 
 @pytest.mark.parametrize("formula", ["y ~ x - 1", "y ~ x | group"])
