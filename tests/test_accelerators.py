@@ -8,9 +8,8 @@ import pytest
 
 from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.traced import full_precision
-from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.bootstrap import bootstrap_draws
 from jaxqr.estimation.estimator import estimate
-from jaxqr.estimation.nearby import Nearby
 from jaxqr.estimation.problem import Problem
 from jaxqr.study.config import find, read
 from jaxqr.study.configured import plan
@@ -39,15 +38,11 @@ def test_a_studys_replicates(name):
 def test_a_large_float32_fit_and_its_draws_ask_for_full_precision(smoothing):
     n, shape = 2**20, partial(jax.ShapeDtypeStruct, dtype=np.float32)
     problem = Problem(shape((n, 20)), shape((n,)), shape((1,)), shape((n,)), smoothing=smoothing)
-    nearby = Nearby(shape((1, 2**14), dtype=np.int32), shape((1, n), dtype=np.int8))
 
-    def fit_and_draws(problem, nearby, seed):
-        fit = estimate(problem)
-        return jax.vmap(lambda i: bootstrap_draw(problem, fit, seed, i, "pairs", nearby))(
-            np.arange(8)
-        )
+    def fit_and_draws(problem, seed):
+        return bootstrap_draws(problem, estimate(problem), seed, jax.numpy.arange(8))
 
-    text = assert_stays_on_device(fit_and_draws, problem, nearby, np.uint64(0))
+    text = assert_stays_on_device(fit_and_draws, problem, np.uint64(0))
     assert 0 < text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]")
 
 

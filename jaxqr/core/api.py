@@ -99,7 +99,7 @@ def fit_smoothed(
         width = jnp.asarray(bandwidth, data.y.dtype)
         if l1 is not None:
             return solve_smoothed_l1(data, width, l1, kernel, intercept, tolerance), None
-        start = fit_pilot(data, intercept)
+        start = fit_pilot(data, intercept, rough=True)
         return solve_smoothed(data, width, start, kernel, intercept, tolerance), None
 
     return solve_weighted(solve, _as_data(X, y, taus, weights), level_weights, intercept)[0]

@@ -37,9 +37,10 @@ _REMEDIES = {
 
 
 def first_failure(*checks: tuple[Array, Array]) -> Array:
-    """The code of the first `(failed, code)` pair that failed, or OK."""
+    """The code of the first `(failed, code)` pair that failed, or OK; by draw for arrays."""
     status = np.int32(Status.OK)
     for failed, code in reversed(checks):
         code = np.int32(code) if isinstance(code, int) else code
-        status = namespace(failed, code, status).choose(failed, code, status)
+        xp = namespace(failed, code, status)
+        status = (xp.where if getattr(failed, "ndim", 0) else xp.choose)(failed, code, status)
     return status

@@ -1,35 +1,97 @@
-"""A bootstrap draw: a fit with resampled weights, which starts from the fit itself."""
+"""A bootstrap in three parts: draw a matrix of weights, redo the weighting, and solve for them.
+
+Everything here can be traced, and works on all rows. `blocks.py` runs the same parts from the host,
+on the rows near the fit.
+"""
+
+from dataclasses import replace
 
 from jaxqr.core.data import Start, as_data
-from jaxqr.core.numerics import Array, namespace
-from jaxqr.core.status import first_failure
-from jaxqr.estimation.estimator import WORKING_TOLERANCE, Shortcut, exact_intercepts, fit_levels
+from jaxqr.core.numerics import Array, namespace, noise
+from jaxqr.core.solvers.draws.near import solve_near
+from jaxqr.core.status import Status, first_failure
+from jaxqr.estimation.estimator import WORKING_TOLERANCE, fit_levels
+from jaxqr.estimation.lines import Line, all_rows, lines_of, working_type
 from jaxqr.estimation.problem import Draws, Estimate, Problem
-from jaxqr.estimation.resamples import resample
+from jaxqr.estimation.resamples import REPLICATES, Sampling, draw_weights
+from jaxqr.weighting.draws import Reweighted, calibrate_draws
+
+Solved = tuple[Array, Array, Array]  # a line's intercepts, slopes and status
 
 
-def bootstrap_draw(
+def bootstrap_draws(
+    problem: Problem, fit: Estimate, seed: Array, numbers: Array, scheme: str = "pairs"
+) -> Draws:
+    """The draws with these numbers. The intercepts of a smoothed composite fit stay smoothed."""
+    weights, weighted = resample(problem, fit, seed, numbers, scheme)
+    return as_draws(fit, weighted, *solve_draws(problem, fit, weights))
+
+
+def sampling_of(problem: Problem) -> Sampling:
+    return Sampling(problem.weights, problem.clusters, problem.survey)
+
+
+def resample(
+    problem: Problem, fit: Estimate, seed: Array, numbers: Array, scheme: str
+) -> Reweighted:
+    """The draws' weights, with the fit's weighting redone in each of them."""
+    weights = draw_weights(sampling_of(problem), seed, numbers, scheme)
+    if problem.information is None or fit.calibration is None:
+        return Reweighted(weights, namespace(weights).zeros(len(numbers), "int32"))
+    seeds = None if scheme == REPLICATES else noise.draw_seed(seed, numbers)
+    return calibrate_draws(problem.information, fit.calibration, weights, seeds)
+
+
+def solve_draws(problem: Problem, fit: Estimate, weights: Array) -> tuple[Array, Array]:
+    """The coefficients (size, draws) and the status of a fit for each column of `weights`.
+
+    The bandwidth stays fixed. Weights that are NaN belong to a draw that has already failed.
+    """
+    xp = namespace(weights)
+    shares = (weights / xp.summed(weights, 0)[None]).astype(working_type(problem))
+    failed, fine = xp.isnan(weights[0]) | (fit.status != 0), xp.zeros(weights.shape[1], xp.int32)
+
+    def solve_line(line: Line) -> Solved:
+        near, rows = all_rows(problem, fit, line)
+        on_pairs = line.weigh(shares[rows]).astype(shares.dtype)
+        scores = near.at_fit.Z - near.pairs.Z * line.taus[:, None, None].astype(shares.dtype)
+        gradient = near.pairs._replace(Z=scores).sums(on_pairs)
+        move, settled = solve_near(near, on_pairs, gradient, problem.kernel)
+        found = *line.moved(move), fine
+        return xp.redo_draws(settled | failed, found, refit, (problem, fit, line), (weights,))
+
+    return joined(problem, [solve_line(line) for line in lines_of(problem, fit)])
+
+
+def refit(
     problem: Problem,
     fit: Estimate,
-    seed: Array,
-    index: Array,
-    scheme: str = "pairs",
-    shortcut: Shortcut | None = None,
-    slopes_only: bool = False,
-) -> Draws:
-    """Refit on resample number `index`, with the bandwidth held fixed. Padding must come last.
+    line: Line,
+    weights: Array,
+    offset: Array | None = None,
+    tolerance: float | None = WORKING_TOLERANCE,
+) -> Solved:
+    """One line of one draw by the solvers of a fit, with `offset` added to its loss's gradient."""
+    problem = replace(problem, taus=line.taus, level_weights=line.level_weights)
+    data = as_data(problem.X, problem.y, problem.taus, weights)
+    data = data._replace(gradient_offset=None if offset is None else offset / weights.sum())
+    centre = line.whitening.centre if problem.intercept else None
+    start = Start(line.slopes[None], fit.scale, centre)
+    found, _ = fit_levels(problem, data, fit.bandwidth, start, tolerance)
+    return found.intercepts, found.slopes[0], found.status
 
-    `seed` is an unsigned 64-bit integer, and `slopes_only` is as in `estimate`.
-    """
-    weights, calibrated, out_of_reach = resample(problem, fit, seed, index, scheme)
-    xp, data = namespace(weights), as_data(problem.X, problem.y, problem.taus, weights)
-    centre = fit.weights @ data.X if problem.intercept and not problem.centred else None
-    start = Start(problem.split(fit.coefficients)[1], fit.scale, centre)
-    refit, _ = fit_levels(problem, data, fit.bandwidth, start, WORKING_TOLERANCE, shortcut)
-    if not slopes_only:
-        refit = refit._replace(intercepts=exact_intercepts(problem, data, *refit[:2]))
-    status = first_failure(
-        (fit.status != 0, fit.status), (calibrated != 0, calibrated), (True, refit.status)
-    )
-    coefficients = xp.void_unless(status == 0, problem.join(refit.intercepts, refit.slopes))
-    return Draws(coefficients, status, out_of_reach)
+
+def joined(problem: Problem, by_line: list[Solved]) -> tuple[Array, Array]:
+    """Flat coefficients (size, draws), and each draw's status."""
+    xp = namespace(*by_line[0])
+    parts = [part for line in by_line for part in line[not problem.intercept : 2]]
+    return xp.concatenate(parts), xp.stack([line[2] for line in by_line]).max(axis=0)
+
+
+def as_draws(fit: Estimate, weighted: Array, coefficients: Array, solved: Array) -> Draws:
+    """From the status of each draw's weighting, and its coefficients and their status."""
+    xp = namespace(coefficients)
+    status = first_failure((weighted != 0, weighted), (True, solved))
+    status = xp.where(fit.status != 0, fit.status, status)
+    coefficients = xp.where((status == 0)[:, None], coefficients.T, xp.nan)
+    return Draws(coefficients, status, weighted == int(Status.INFEASIBLE))

@@ -11,16 +11,12 @@ from jaxqr.core.solvers.level_weights import solve_weighted
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
 from jaxqr.core.weighted import weighted_quantiles
-from jaxqr.estimation.bands import Bands, solve_in_bands
-from jaxqr.estimation.nearby import Nearby, solve_nearby
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.weighting.calibration import Calibration, Information, calibrate
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
 WORKING_TOLERANCE = 1e-4
 _VECTORS_PER_LEVEL = 10
-
-Shortcut = Nearby | Bands  # what the draws of a large fit share
 
 
 def estimate(problem: Problem, slopes_only: bool = False) -> Estimate:
@@ -36,12 +32,12 @@ def estimate_each(
 ) -> list[Estimate]:
     """One fit for each of `informations`. They share a pilot, and one compiled solver."""
     data = as_data(problem.X, problem.y, problem.taus, problem.weights)
-    xp, start = namespace(data.y), fit_pilot(data, problem.intercept, problem.smoothing == "exact")
+    xp, start = namespace(data.y), fit_pilot(data, problem.intercept, problem.smoothing != "auto")
     if problem.smoothing == "auto":
         bandwidth = bandwidth_rule(start.scale, data)
     else:
         bandwidth = xp.asarray(problem.bandwidth, data.y.dtype) * (problem.smoothing == "given")
-    tolerance = WORKING_TOLERANCE if hessian_rows(data) else None
+    tolerance = fit_tolerance(data)
 
     def fit_with(weights: Array) -> tuple[Fit, Array, Array]:
         weighted = data._replace(weights=weights)
@@ -66,6 +62,10 @@ def estimate_each(
     return [finish(*each) for each in enumerate(calibrations)]
 
 
+def fit_tolerance(data: Data) -> float | None:
+    return WORKING_TOLERANCE if hessian_rows(data) else None
+
+
 def exact_intercepts(problem: Problem, data: Data, intercepts: Array, slopes: Array) -> Array:
     """Smoothing biases a composite fit's quantiles, hardly its slopes: take the former afresh."""
     if not problem.composite or problem.smoothing == "exact":
@@ -84,7 +84,6 @@ def fit_levels(
     bandwidth: Array,
     start: Start,
     tolerance: float | None,
-    shortcut: Shortcut | None = None,
 ) -> tuple[Fit, Array]:
     """Solve the levels, together or apart. The fit's slopes are (K, p).
 
@@ -96,25 +95,17 @@ def fit_levels(
 
     def solve(data: Data, bandwidth: Array, start: Start) -> tuple[Fit, Array]:
         if problem.smoothing == "exact":
-            return solve_exact(data, start, problem.intercept, near=drawn and shortcut is None)
+            return solve_exact(data, start, problem.intercept, near=drawn)
         fit = solve_smoothed(data, bandwidth, start, problem.kernel, problem.intercept, tolerance)
         return fit, xp.bool_(True)
 
     if problem.composite:
-        if isinstance(shortcut, Bands) and tolerance:
-            fit, unique = solve_in_bands(
-                solve, data, bandwidth, start, shortcut, problem.kernel, tolerance
-            )
-        else:
-            weighted = partial(solve, bandwidth=bandwidth, start=start)
-            fit, unique = solve_weighted(weighted, data, problem.level_weights, problem.intercept)
+        weighted = partial(solve, bandwidth=bandwidth, start=start)
+        fit, unique = solve_weighted(weighted, data, problem.level_weights, problem.intercept)
         return fit._replace(slopes=xp.broadcast_to(fit.slopes, slopes.shape)), unique.repeat(levels)
 
-    def solve_level(level: tuple[Array, Array, Nearby | None]) -> tuple[Fit, Array]:
-        args = data._replace(taus=level[0]), bandwidth, start._replace(slopes=level[1])
-        return solve(*args) if level[2] is None else solve_nearby(solve, *args, level[2])
+    def solve_level(level: tuple[Array, Array]) -> tuple[Fit, Array]:
+        return solve(data._replace(taus=level[0]), bandwidth, start._replace(slopes=level[1]))
 
-    fits, unique = xp.each(
-        solve_level, (data.taus[:, None], slopes, shortcut), level_cells(problem)
-    )
+    fits, unique = xp.each(solve_level, (data.taus[:, None], slopes), level_cells(problem))
     return Fit(fits.intercepts[:, 0], fits.slopes, fits.status.max(), fits.steps.sum()), unique

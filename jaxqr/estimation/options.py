@@ -2,8 +2,8 @@
 
 from typing import Literal, get_args
 
-Scheme = Literal["pairs", "exponential"]
-SCHEMES: tuple[str, ...] = get_args(Scheme)
+Scheme = Literal["pairs", "exponential"]  # those that draw a weight for every row, as studies do
+SCHEMES: tuple[str, ...] = ("auto", *get_args(Scheme), "multiplier")
 Smoothing = Literal["exact", "auto", "given"]
 PenaltyName = Literal["lasso", "adaptive", "scad", "mcp"]
 PENALTIES: tuple[str, ...] = get_args(PenaltyName)

@@ -1,68 +1,91 @@
-"""The row weights of a bootstrap draw. Shapes stay fixed, whatever rows are drawn."""
+"""The weights of bootstrap draws, from the sampling design: a matrix of rows by draws."""
+
+from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace, noise
-from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.survey import Survey, unit_codes, units_of
-from jaxqr.weighting.calibration import calibrate_draw
 
 REPLICATES = "replicates"  # the scheme whose draws are a survey's own replicate weights
 
 
-def draw_weights(problem: Problem, seed: Array, scheme: str) -> Array:
-    """The base weights times one draw's counts, or times its exponential weights.
+class Sampling(NamedTuple):
+    """How the rows were drawn. Rows of zero weight must come last."""
+
+    weights: Array
+    clusters: Array | None = None
+    survey: Survey | None = None
+
+    @property
+    def units(self) -> Array | None:
+        """Each row's line in `unit_factors`; None where that has a line for each row."""
+        survey = self.survey or Survey()
+        return self.clusters if survey.crossed is None and survey.replicates is None else None
+
+
+def draw_weights(sampling: Sampling, seed: Array, numbers: Array, scheme: str) -> Array:
+    """(n, draws): the base weights times the factors of the draws with these numbers.
+
+    `seed` is an unsigned 64-bit integer. A draw depends on it and on its own number alone.
+    """
+    factors = unit_factors(sampling, seed, numbers, scheme)
+    return sampling.weights[:, None] * (
+        factors if sampling.units is None else factors[sampling.units]
+    )
+
+
+def unit_factors(sampling: Sampling, seed: Array, numbers: Array, scheme: str) -> Array:
+    """(units, draws): counts for "pairs", or "exponential" numbers, or a survey's replicates.
 
     Two sets of clusters are drawn apart, and their factors multiplied (Owen 2007).
     """
-    weights, survey = problem.weights, problem.design
-    factors = _factors(weights, problem.clusters, survey, seed, scheme)
-    if survey.crossed is not None:
-        second = noise.draw_seed(seed, namespace(seed).int64(1))
-        factors = factors * _factors(weights, survey.crossed, Survey(), second, scheme)
-    return weights * factors
+    (weights, clusters, survey), xp = sampling, namespace(seed, numbers, sampling.weights)
+    survey, seeds = survey or Survey(), noise.draw_seed(seed, numbers)
+    if scheme == REPLICATES:
+        return xp.asarray(survey.replicates)[:, numbers]
+    factors = _factors(weights, clusters, survey, seeds, scheme)
+    if survey.crossed is None:
+        return factors
+    second = _factors(
+        weights, survey.crossed, Survey(), noise.draw_seed(seeds, xp.ones_like(numbers)), scheme
+    )
+    return factors[clusters] * second[survey.crossed]
 
 
 def _factors(
-    weights: Array, clusters: Array | None, survey: Survey, seed: Array, scheme: str
+    weights: Array, clusters: Array | None, survey: Survey, seeds: Array, scheme: str
 ) -> Array:
-    xp = namespace(seed, weights)
-    positions = xp.arange(weights.shape[0], dtype=xp.int32)
-    uniform, codes = noise.uniforms(seed, positions), unit_codes(weights, clusters)
-    if scheme == "exponential":
-        factors = -xp.log(uniform)
-    elif survey.strata is not None:
-        factors = _within_strata(survey, codes, weights, seed)
-    else:
-        units = xp.where(weights > 0, codes, 0).max() + 1
-        # Padding rows pick a place past the end, which is not counted.
-        picks = xp.where(positions < units, uniform * units, positions.size)
-        factors = xp.tally(picks.astype(xp.int32))
-    return factors if clusters is None else factors[clusters]
+    xp, codes = namespace(seeds, weights), unit_codes(weights, clusters)
+    slots = xp.group_count(codes)
+    if scheme == "pairs" and survey.strata is not None:
+        return _within_strata(survey, codes, weights, seeds)
+    positions, units = xp.arange(slots), xp.where(weights > 0, codes, 0).max() + 1
+    # A spare slot picks the place past the end, which is not counted.
+    first, choices = (positions >= units) * slots, (positions < units) * units.astype(float)
+
+    def draw(seeds: Array) -> Array:
+        uniform = noise.uniforms(seeds[:, None], positions[None, :])
+        if scheme == "exponential":
+            return -xp.log(uniform)
+        return xp.tally(first[None] + (uniform * choices[None]).astype(int), slots).astype(float)
+
+    return xp.in_pieces(draw, seeds, slots).T
 
 
-def _within_strata(survey: Survey, codes: Array, weights: Array, seed: Array) -> Array:
+def _within_strata(survey: Survey, codes: Array, weights: Array, seeds: Array) -> Array:
     """Rao and Wu's (1988) factors: of a stratum's m units, m − 1 are drawn and scaled up to m."""
-    stratum, live, peers = units_of(survey, codes, weights, weights.shape[0])
-    xp, slots = namespace(seed, weights), stratum.shape[0]
-    uniform = noise.uniforms(seed, xp.arange(slots, dtype=xp.int32))
-    keys = xp.where(live, stratum, slots)
+    xp = namespace(seeds, weights)
+    stratum, live, peers = units_of(survey, codes, weights, present := xp.group_count(codes))
+    slots, positions = len(stratum), xp.arange(len(stratum))
+    keys = xp.where(live, stratum, xp.iinfo(stratum.dtype).max)
     order = xp.argsort(keys, stable=True)
     first = xp.searchsorted(keys[order], keys[order])
-    picked = order[xp.minimum(first + (uniform * peers[order]).astype(first.dtype), slots - 1)]
-    draws = live[order] & (xp.arange(slots) > first)
-    counts = xp.tally(xp.where(draws, picked, slots).astype(xp.int32))
-    return (counts * peers / (peers - 1))[: weights.shape[0]]
+    picks = live[order] & (positions > first)
+    first, choices = xp.where(picks, first, slots), picks * peers[order]
+    places, scales = xp.argsort(order)[:present], (peers / (peers - 1))[None, :present]
 
+    def draw(seeds: Array) -> Array:
+        uniform = noise.uniforms(seeds[:, None], positions[None, :])
+        counts = xp.tally(first[None] + (uniform * choices[None]).astype(int), slots)
+        return xp.take(counts, places, axis=1) * xp.where(live[None, :present], scales, 0)
 
-def resample(
-    problem: Problem, fit: Estimate, seed: Array, index: Array, scheme: str
-) -> tuple[Array, Array, Array]:
-    """One draw's weights, calibrated afresh; that calibration's status; and its `out_of_reach`."""
-    xp, seed = namespace(seed, index), noise.draw_seed(seed, index)
-    if scheme == REPLICATES:
-        weights, seed = problem.weights * xp.asarray(problem.design.replicates)[:, index], None
-    else:
-        weights = draw_weights(problem, seed, scheme)
-    if problem.information is None or fit.calibration is None:
-        return weights, xp.int32(0), xp.bool_(False)
-    calibration = calibrate_draw(problem.information, weights, fit.calibration, seed)
-    return calibration.weights, calibration.status, calibration.out_of_reach
+    return xp.in_pieces(draw, seeds, slots).T

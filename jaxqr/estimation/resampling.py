@@ -1,72 +1,101 @@
-"""Many bootstrap draws: one by one on NumPy, or compiled side by side if the run is long."""
+"""Many bootstrap draws from the host: choosing the scheme, and running the blocks of draws."""
 
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from jaxqr.core.data import Data
+from jaxqr.core.numerics import Array
 from jaxqr.core.numerics.threads import on_all_cores
 from jaxqr.core.status import Status
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.bands import Bands, find_bands
-from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.blocks import UNSETTLED, Shared, run_block
+from jaxqr.estimation.bootstrap import as_draws, joined, refit, resample
+from jaxqr.estimation.distances import residuals_of
 from jaxqr.estimation.driver import Solution
-from jaxqr.estimation.estimator import Shortcut, level_cells
-from jaxqr.estimation.nearby import Nearby, find_nearby
+from jaxqr.estimation.estimator import exact_intercepts, fit_tolerance
+from jaxqr.estimation.lines import Line, lines_of
+from jaxqr.estimation.plan import Plan
 from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.estimation.reduction import lies_on_ties
+from jaxqr.estimation.resamples import REPLICATES
+from jaxqr.estimation.survey import unit_codes, units_of
+from jaxqr.machine import cores
 from jaxqr.runtime import programs
 from jaxqr.runtime.blas import one_blas_thread
-from jaxqr.runtime.staging import padded, padded_fit
 
 MOST_DRAWS = 1_000_000
 _MOST_STORED = 250_000_000
-# The seconds on NumPy that compiling would repay, allowing for the compiled draws' own time.
-_COMPILE_SECONDS = {"exact": 10.0, "auto": 5.0, "given": 5.0}
-# NumPy looks up from its draws this often, to show progress and to reconsider compiling.
-_SECONDS_PER_PART = 0.05
-# Past this, a batch of compiled draws would be too long for Ctrl-C, and hardly faster.
-_SLOW_DRAW_SECONDS = 0.25
-# Draws share their passes over X, which is worth outgrowing the nearest caches for. Scratch of
-# 32 MiB or more would be mapped afresh for every batch.
-_CACHE_BYTES, _MOST_ON_A_CORE = 3 * 2**23, 100
 _QUIET_SECONDS = 5
-# Long passes free Python's lock for other draws. The pivots of an exact draw are too short to.
-_THREADED_ROWS, _THREADED_DRAWS = 2**15, 4
-
-Shared = tuple[Problem, Estimate, Any, Shortcut | None]  # with the seed
-
-
-@dataclass(frozen=True)
-class _Draw:
-    scheme: str
-    slopes_only: bool
-
-    def __call__(self, shared: Shared, index: Any) -> Draws:
-        problem, fit, seed, shortcut = shared
-        return bootstrap_draw(problem, fit, seed, index, self.scheme, shortcut, self.slopes_only)
+# Multipliers need so many rows, worth so many independent units, with so many in every stratum.
+MANY_ROWS, _MANY_UNITS, _MANY_IN_STRATUM = 5000, 200, 20
+_MOST_SCORES = 2**27  # held at once; further lines take another turn
+# Blocks depend on the problem alone, so no result depends on the machine. Small ones gain nothing
+# from threads, since their array operations are too short to free Python's lock.
+_CELLS_PER_BLOCK, _LEAST_BLOCK, _THREADED_BLOCK, _SMALL_BLOCK = 2**22, 16, 100, 256
+_THREADED_CELLS, _MOST_THREADS = 2000, 8
+_COMPILE_SECONDS = 15  # for each line, on an accelerator
 
 
 def run_bootstrap(
     solution: Solution,
     draws: int,
     seed: int,
-    scheme: str = "pairs",
+    scheme: str = "auto",
     progress: bool | None = None,
     slopes_only: bool = False,
 ) -> tuple[Draws, str]:
     """As `gather_draws`. `slopes_only` is as in `estimate`."""
-    staged, fit = solution.staged, solution.staged_estimate
-    with one_blas_thread(staged.X):
-        shared = staged, fit, np.uint64(seed), find_nearby(staged, fit) or find_bands(staged, fit)
+    problem, fit = solution.staged, solution.staged_estimate
+    size = len(fit.coefficients)
+    with np.errstate(all="ignore"), one_blas_thread(problem.X, whatever_the_width=True):
+        lines = lines_of(problem, fit)
+        scheme = _chosen_scheme(problem, fit, lines, scheme)
+        together = max(_MOST_SCORES * len(lines) // max(len(problem.y) * size, 1), 1)
 
-    def parts(scheme: str) -> Iterator[Draws]:
-        return _parts(_Draw(scheme, slopes_only and staged.composite), shared, draws)
+        def parts(scheme: str) -> Iterator[Draws]:
+            if scheme == REPLICATES and problem.smoothing != "exact":
+                return _smoothed_replicates(problem, fit, lines, draws)
+            options = {"all_lines": together >= len(lines), "exact_intercepts": not slopes_only}
+            groups = (lines[first : first + together] for first in range(0, len(lines), together))
+            blocks = (
+                _blocks(Plan(problem, fit, own, seed, scheme, **options), draws) for own in groups
+            )
+            return next(blocks) if together >= len(lines) else _side_by_side(blocks)
 
-    result, scheme = gather_draws(parts, draws, len(fit.coefficients), scheme, progress)
-    coefficients = solution.coordinates.to_user(staged, result.coefficients)
+        result, scheme = gather_draws(parts, draws, size, scheme, progress)
+    coefficients = solution.coordinates.to_user(problem, result.coefficients)
     return result._replace(coefficients=coefficients), scheme
+
+
+def _chosen_scheme(problem: Problem, fit: Estimate, lines: list[Line], scheme: str) -> str:
+    """Two sets of clusters have no far units. On ties, a first-order correction does not hold."""
+    survey, aided = problem.design, problem.information is not None
+    if scheme not in ("auto", "multiplier"):
+        return scheme
+    if survey.crossed is not None:
+        return without_multipliers(scheme)
+    if scheme == "multiplier" or np.count_nonzero(problem.weights) < MANY_ROWS:
+        return without_multipliers(scheme) if scheme == "auto" else scheme
+    codes = unit_codes(problem.weights, problem.clusters)
+    by_unit = np.bincount(codes, fit.weights)
+    # Few clusters are as quick to resample, unless every draw must be calibrated on all rows.
+    suits = effective_size(by_unit) >= _MANY_UNITS and (aided or len(by_unit) >= MANY_ROWS)
+    if suits and survey.strata is not None:
+        units = units_of(survey, codes, problem.weights, len(by_unit))
+        suits = units.peers[units.live].min() >= _MANY_IN_STRATUM
+    if suits and problem.smoothing == "exact" and (aided or survey.strata is not None):
+        residuals = (residuals_of(problem, line, float) for line in lines)
+        suits = not any(lies_on_ties(own, problem.X.shape[1]) for own in residuals)
+    return "multiplier" if suits else "pairs"
+
+
+def without_multipliers(scheme: str) -> str:
+    """The scheme that stands in where every row needs a weight of its own."""
+    return {"auto": "pairs", "multiplier": "exponential"}.get(scheme, scheme)
 
 
 def gather_draws(
@@ -78,8 +107,9 @@ def gather_draws(
 ) -> tuple[Draws, str]:
     """The draws, and the scheme that made them. `progress=None` shows a bar on long runs.
 
-    A resample that loses a rare column has no estimate, and leaving it out would bias the
-    intervals. All draws then take exponential weights, which keep every row.
+    A resample that loses a rare column has no estimate, nor has a draw of multipliers whose linear
+    part outweighs such a column's rows. Leaving those out would bias the intervals. All draws then
+    take exponential weights, which keep every row.
     """
     from tqdm import tqdm
 
@@ -90,61 +120,93 @@ def gather_draws(
         total=draws, unit="draw", disable=hidden, delay=_QUIET_SECONDS * (not progress)
     ) as bar:
         for part in parts(scheme):
-            if scheme == "pairs" and np.any(part.status == Status.SINGULAR):
+            lost = {"pairs": part.status == Status.SINGULAR, "multiplier": part.status != 0}
+            if np.any(lost.get(scheme, False)):
                 return gather_draws(parts, draws, size, "exponential", progress)
             done.append(part)
             bar.update(len(part.status))
-    return Draws(*map(np.concatenate, zip(*done, strict=True))), scheme
+    return _concatenated(done), scheme
 
 
-def _parts(draw: _Draw, shared: Shared, draws: int) -> Iterator[Draws]:
-    problem, shortcut = shared[0], shared[3]
-    shape = programs.shape_of(problem, draw, shortcut and _bytes_per_draw(problem, shortcut))
-    done, each, cost = 0, 0.0, _COMPILE_SECONDS[problem.smoothing]
-    threaded = problem.smoothing != "exact" and len(problem.y) >= _THREADED_ROWS
-    at_once = _THREADED_DRAWS if threaded else 1
+def _concatenated(parts: list[Draws]) -> Draws:
+    return Draws(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def one_draw(index: int) -> Draws:
-        with np.errstate(all="ignore"):  # each thread has its own setting
-            return draw(shared, np.int64(index))
 
-    while done < draws:
-        if programs.compiling_pays(shape, each * (draws - done), cost, each < _SLOW_DRAW_SECONDS):
-            yield from _compiled_parts(draw, shared, done, draws)
+def _side_by_side(by_group: Iterator[Iterator[Draws]]) -> Iterator[Draws]:
+    """All draws at once, from those of each group of lines."""
+    coefficients, status, out_of_reach = zip(
+        *(_concatenated(list(own)) for own in by_group), strict=True
+    )
+    failed = np.max(status, axis=0)
+    yield Draws(
+        np.where(failed[:, None] == 0, np.hstack(coefficients), np.nan), failed, out_of_reach[0]
+    )
+
+
+def _blocks(plan: Plan, draws: int) -> Iterator[Draws]:
+    """On NumPy, unless the run is long and there is an accelerator."""
+    problem, shared = plan.problem, plan.shared
+    cells = _cells_per_draw(shared)
+    threads = min(cores(), _MOST_THREADS) if cells >= _THREADED_CELLS else 1
+    most = _THREADED_BLOCK if cells >= _THREADED_CELLS else _SMALL_BLOCK
+    size = int(np.clip(_CELLS_PER_BLOCK // cells, _LEAST_BLOCK, most))
+    shape = programs.shape_of(problem, run_block, *(each.slots.shape for each in shared.reduced))
+    expected, cost = 0.0, _COMPILE_SECONDS * len(shared.lines)
+    for first in range(0, draws, size * threads):
+        if programs.compiling_pays(shape, expected, cost, suits_cpu=False):
+            yield from _compiled_blocks(plan, size, first, draws)
             return
-        part: list[Draws] = []
-        started = time.perf_counter()
-        with programs.on_numpy(problem, shape):
-            while done < draws and (not part or time.perf_counter() - started < _SECONDS_PER_PART):
-                part += on_all_cores(one_draw, range(done, min(done + at_once, draws)))
-                done = min(done + at_once, draws)
-        each = (time.perf_counter() - started) / len(part)
-        yield Draws(*map(np.array, zip(*part, strict=True)))
+        started, end = time.perf_counter(), min(first + size * threads, draws)
+        numbers = np.split(np.arange(first, end), range(size, end - first, size))
+        yield _concatenated(on_all_cores(plan.run, numbers))
+        expected = (time.perf_counter() - started) * (draws - end) / (end - first)
 
 
-def _compiled_parts(draw: _Draw, shared: Shared, first: int, draws: int) -> Iterator[Draws]:
-    from jaxqr.core.numerics import traced
-    from jaxqr.runtime import compiled, devices
-
-    problem = padded(shared[0])
-    together = (
-        1 if problem.composite else traced.side_by_side(len(problem.taus), level_cells(problem))
-    )
-    batch = devices.batch_size(together * _bytes_per_draw(problem, shared[3]), _CACHE_BYTES)
-    batch = min(batch, _MOST_ON_A_CORE if compiled.on_cpu() else 1 << (draws - 1).bit_length())
-    run = devices.ShardedMap(
-        draw, (problem, padded_fit(shared[1], len(problem.y)), *shared[2:]), batch
-    )
-    width = run.width
-    return run.on_idle_cores(
-        np.arange(i, min(i + width, draws)) for i in range(first, draws, width)
-    )
+def _cells_per_draw(shared: Shared) -> int:
+    """About how many numbers the largest of a draw's arrays holds."""
+    problem, calibration, by_slot = shared.problem, shared.fit.calibration, shared.slots.max() / 2
+    if calibration is not None and shared.multipliers is None:
+        by_slot = len(problem.y) * len(calibration.multiplier)
+    pairs = max(each.near.errors.size for each in shared.reduced)
+    return int(max(by_slot, pairs, 4 * problem.X.shape[1] ** 2))
 
 
-def _bytes_per_draw(problem: Problem, shortcut: Shortcut | None) -> int:
-    n, p = problem.X.shape
-    levels = len(problem.taus) if problem.composite else 1
-    levels = len(shortcut.banded.levels) if isinstance(shortcut, Bands) else levels
-    solved = shortcut.rows.shape[1] if isinstance(shortcut, Nearby) else n
-    moments = 0 if problem.information is None else 6 * len(problem.information.theta)
-    return 8 * (n * (2 + moments) + solved * (4 * levels + 4) + min(solved, 32_768) * p)
+@dataclass(frozen=True)
+class _Block:
+    size: int
+
+    def __call__(self, shared: Shared, first: Array) -> Draws:
+        return run_block(shared, first + np.arange(self.size))
+
+
+def _compiled_blocks(plan: Plan, size: int, first: int, draws: int) -> Iterator[Draws]:
+    from jaxqr.runtime import devices
+
+    firsts = np.arange(first, draws, size)
+    batch = min(devices.batch_size(64 * size * _cells_per_draw(plan.shared)), len(firsts))
+    run = devices.ShardedMap(_Block(size), plan.shared, batch)
+    chunks = np.split(firsts, range(run.width, len(firsts), run.width))
+    for chunk, blocks in zip(chunks, run.on_idle_cores(chunks), strict=True):
+        found = Draws(*(np.concatenate(part)[: draws - chunk[0]] for part in blocks))
+        left = np.flatnonzero(found.status == UNSETTLED)
+        for some in np.split(left, range(size, len(left), size)) if left.size else ():
+            for part, again in zip(found, plan.run(chunk[0] + some), strict=True):
+                part[some] = again
+        yield found
+
+
+def _smoothed_replicates(
+    problem: Problem, fit: Estimate, lines: list[Line], count: int
+) -> Iterator[Draws]:
+    """One by one and to the fit's own tolerance, since a jackknife magnifies their errors."""
+    for number in np.arange(count)[:, None]:
+        weights, weighted = resample(problem, fit, np.uint64(0), number, REPLICATES)
+        data = Data(problem.X, problem.y, problem.taus, weights[:, 0] / weights.sum())
+        by_line = []
+        for line in lines:
+            intercepts, slopes, status = refit(
+                problem, fit, line, data.weights, None, fit_tolerance(data)
+            )
+            intercepts = exact_intercepts(problem, data, intercepts, slopes[None])
+            by_line.append((intercepts[:, None], slopes[:, None], status[None]))
+        yield as_draws(fit, weighted, *joined(problem, by_line))

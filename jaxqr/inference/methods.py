@@ -102,7 +102,7 @@ def draws_scale(solution: Solution, scheme: str, found: Sandwich) -> np.ndarray:
     do not keep to strata. The sandwich measures the excess, and its densities cancel.
     """
     staged, survey = solution.staged, solution.staged.design
-    if survey.crossed is None and (survey.strata is None or scheme == "pairs"):
+    if survey.crossed is None and (survey.strata is None or scheme != "exponential"):
         return np.ones(len(found.df))
     plain = solution._replace(staged=replace(staged, survey=None))
     parts = _sandwiches(plain if survey.crossed is None else solution, _basis(solution))

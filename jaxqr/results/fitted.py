@@ -120,9 +120,12 @@ class Fitted(Stored):
         return hypotheses.equal_slopes(self.layout, self.uncertainty, slopes, rows)
 
     def bootstrap(
-        self, draws: int = 200, seed: int = 0, scheme: str = "pairs", progress: bool | None = None
+        self, draws: int = 200, seed: int = 0, scheme: str = "auto", progress: bool | None = None
     ) -> Bootstrap:
-        """Fit again on resampled rows ("pairs") or with random "exponential" weights.
+        """Fit again on resampled rows ("pairs"), or with random "exponential" weights.
+
+        "multiplier" draws such weights only near the fit, and the other rows' summed scores from
+        their normal law. "auto" takes it on many rows, and otherwise "pairs".
 
         Clusters are drawn whole, and within their strata. Every draw solves the auxiliary weights
         again and redraws any outside estimate. Long runs show a progress bar unless `progress` is

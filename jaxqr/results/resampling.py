@@ -12,6 +12,12 @@ from jaxqr.inputs import arguments
 from jaxqr.results.layout import Layout
 from jaxqr.storage.format import Stored
 
+_WORDS = {
+    "pairs": "resampling",
+    "exponential": "exponential weights on",
+    "multiplier": "multipliers on",
+}
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Bootstrap(Stored):
@@ -76,8 +82,8 @@ class Bootstrap(Stored):
 
     def describe(self) -> str:
         unit = "clusters" if self._clustered else "rows"
-        how = f"resampling {unit}" if self.scheme == "pairs" else f"exponential weights on {unit}"
-        if self.scheme != self._asked_for:
+        how = f"{_WORDS[self.scheme]} {unit}"
+        if self.scheme == "exponential" and self._asked_for in ("auto", "pairs"):
             how += ", since resamples lost a rare column"
         text = f"{self.draws:,} draws, {how}; {self.failed:,} failed"
         if self.out_of_reach:

@@ -23,7 +23,7 @@ from jaxqr.study.summary import check_names
 
 # Raise this in a release that changes what a replicate computes (its random numbers, the default
 # bandwidth). Older folders then still open, but are not extended with replicates of another kind.
-REVISION = 2
+REVISION = 3
 
 
 def run(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.bootstrap import bootstrap_draws
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.study import least_squares
 from jaxqr.study.config import Estimator, Resampling
@@ -23,10 +23,10 @@ def replicate_draws(
 ) -> Draws:
     """The draws' intercepts are left smoothed, since a study reports only slopes."""
     ols = estimator.method == "ols"
-    draw = least_squares.bootstrap_draw if ols else partial(bootstrap_draw, slopes_only=True)
+    draw = least_squares.bootstrap_draws if ols else bootstrap_draws
     high, low = jax.random.key_data(key).astype(jnp.uint64)[:2]
     return _in_blocks(
-        jax.vmap(partial(draw, problem, fit, high << 32 | low, scheme=bootstrap.scheme)),
+        partial(draw, problem, fit, high << 32 | low, scheme=bootstrap.scheme),
         bootstrap.draws,
         _draw_bytes(estimator, *problem.X.shape),
     )

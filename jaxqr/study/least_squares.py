@@ -6,10 +6,10 @@ It gives a study its outside estimate, and the yardstick for the other estimator
 import jax.numpy as jnp
 from jax import Array
 
-from jaxqr.core.numerics.traced import gram, invert_psd, solve_psd
+from jaxqr.core.numerics.traced import each_draw, gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
+from jaxqr.estimation.bootstrap import as_draws, resample
 from jaxqr.estimation.problem import Draws, Estimate, Problem
-from jaxqr.estimation.resamples import resample
 from jaxqr.weighting.calibration import calibrate
 
 
@@ -38,11 +38,11 @@ def estimate(problem: Problem) -> Estimate:
     return Estimate(coef, weights / weights.sum(), 0.0, jnp.nan, True, status, calibration)
 
 
-def bootstrap_draw(
-    problem: Problem, fit: Estimate, seed: Array, index: Array, scheme: str
+def bootstrap_draws(
+    problem: Problem, fit: Estimate, seed: Array, numbers: Array, scheme: str
 ) -> Draws:
-    weights, calibrated, out_of_reach = resample(problem, fit, seed, index, scheme)
-    return Draws(*_fit(problem, weights, calibrated), out_of_reach)
+    weights, weighted = resample(problem, fit, seed, numbers, scheme)
+    return as_draws(fit, weighted, *each_draw(lambda own: _fit(problem, own, 0), weights))
 
 
 def sandwich_covariance(problem: Problem, fit: Estimate) -> Array:

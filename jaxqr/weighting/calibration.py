@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxqr.core.el import solve_el
-from jaxqr.core.numerics import Array, namespace, noise, pytree
+from jaxqr.core.numerics import Array, namespace, pytree
 from jaxqr.core.profile import MomentFunction, slopes, solve_profile
 from jaxqr.core.status import Status, first_failure
 from jaxqr.core.weighted import effective_size
@@ -84,22 +84,9 @@ def calibrate(information: Information, weights: Array) -> Calibration:
 
 
 def calibrate_draw(
-    information: Information, weights: Array, fitted: Calibration, seed: Array | None
+    information: Information, weights: Array, fitted: Calibration, theta: Array
 ) -> Calibration:
-    """`calibrate` for one bootstrap draw, whose `weights` are base weights times counts.
-
-    Every outside estimate is drawn afresh, so that its noise reaches the intervals. A draw that
-    cannot reach the moments fails and is left out: the draws that barely reach them lean on few
-    rows and are spread widely enough to keep the coverage. Without a
-    `seed`, the outside estimates are held fixed.
-    """
-    theta = information.theta
-    if information.free:
-        free = np.isin(np.arange(theta.shape[0]), information.free)
-        theta = namespace(weights).where(free, fitted.theta, theta)
-    root = information.outside_root()
-    if root is not None and seed is not None:
-        theta = theta + root @ noise.normals(seed, root.shape[1]).astype(theta.dtype)
+    """`calibrate` for one bootstrap draw, in which the outside figures are `theta`."""
     return _calibrate(replace(information, theta=theta), weights, fitted.rows, fitted.multiplier)
 
 

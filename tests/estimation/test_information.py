@@ -21,6 +21,7 @@ from jaxqr.weighting.calibration import (
     calibrate_draw,
     regression_information,
 )
+from jaxqr.weighting.draws import calibrate_draws
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
 PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])
@@ -104,16 +105,43 @@ def test_each_draw_redraws_the_outside_estimate_and_meets_it():
     Z = np.column_stack([ONES, rng.normal(size=70)])
     y, cov = Z @ [1.0, 2.0] + rng.normal(size=70), np.array([[4, -1], [-1, 1]]) / 1000
     information = regression_information(Z, y, np.array([1.0, 2.0]), cov, includes_sample=True)
-    counts = rng.multinomial(70, ONES / 70, size=2000).astype(float)
+    counts = rng.multinomial(70, ONES / 70, size=2000).T.astype(float)
 
     @jit_as_front
     def draw_all(counts):
-        keys = noise.draw_seed(np.uint64(0), jax.numpy.arange(2000))
-        fitted = calibrate(information, ONES)
-        return jax.vmap(calibrate_draw, (None, 0, None, 0))(information, counts, fitted, keys)
+        seeds = noise.draw_seed(np.uint64(0), jax.numpy.arange(2000))
+        return calibrate_draws(information, calibrate(information, ONES), counts, seeds).weights
 
-    draws = jax.device_get(draw_all(counts))
-    assert_allclose(np.cov(draws.theta.T), cov, rtol=0.15)
-    residuals = y - draws.theta @ Z.T
-    assert np.abs((draws.weights * residuals) @ Z).max() < 1e-10
-    assert not draws.weights[counts == 0].any()
+    weights = np.asarray(draw_all(counts))
+    # The coefficients that a draw meets are its own least squares.
+    met = np.array([np.linalg.solve((Z.T * w) @ Z, (Z.T * w) @ y) for w in weights.T])
+    assert_allclose(np.cov(met.T), cov, rtol=0.15)
+    assert_allclose(met.mean(axis=0), [1, 2], atol=0.005)
+    assert not weights[counts == 0].any()
+
+
+@pytest.mark.parametrize("kind", ["known", "outside", "free", "adjusted"])
+def test_a_matrix_of_draws_is_calibrated_as_each_would_be_alone(kind):
+    """With 25 rows some resamples miss the targets, and some need the full search for θ."""
+    rng = np.random.default_rng(0)
+    Z = np.column_stack([np.ones(25), rng.lognormal(size=25)])
+    y, cov = Z @ [1.0, 2.0] + rng.standard_t(3, 25), np.eye(2) / 50
+    cov = None if kind in ("known", "free") else cov
+    information = regression_information(Z, y, np.array([0.5, 2.0]), cov, includes_sample=False)
+    information = replace(information, free=(0,) * (kind == "free"), adjusted=kind == "adjusted")
+    counts = rng.multinomial(25, np.ones(25) / 25, size=100).T.astype(float)
+    seeds, same = noise.draw_seed(np.uint64(0), np.arange(100)), 0
+    with np.errstate(all="ignore"):
+        fitted = calibrate(information, np.ones(25))
+        found = calibrate_draws(information, fitted, counts, seeds)
+        for draw, seed in enumerate(seeds):
+            theta = fitted.theta if kind == "free" else information.theta
+            if cov is not None:
+                theta = theta + information.independent_root @ noise.normals(seed, 2)
+            alone = calibrate_draw(information, counts[:, draw], fitted, theta)
+            assert found.status[draw] == alone.status
+            same += np.allclose(found.weights[:, draw], alone.weights, rtol=0.01, equal_nan=True)
+    # Far from an outside estimate, so few rows can give the profile several local minima.
+    assert same >= (100 if cov is None else 97)
+    assert (found.status == 0).mean() > 0.8
+    assert kind != "known" or found.status.any()

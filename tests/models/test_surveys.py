@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxqr import JaxqrError, KnownMeans, ReplicateWeights, cqr, rq
-from jaxqr.core.numerics import noise
+from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.survey import covariance_of_sum, two_way
 
@@ -69,8 +69,10 @@ def test_the_variance_of_a_total_is_rs_by_formula_by_half_samples_and_by_resampl
     for problem in (stratified, replicated().problem):
         found = covariance_of_sum(values, problem.weights, problem.clusters, problem.survey)
         assert_allclose(found, R["total_cov"])
-    seeds = noise.words(np.uint64(0), np.arange(4000))
-    factors = np.array([draw_weights(stratified, s, "pairs") for s in seeds]) / stratified.weights
+    factors = (
+        draw_weights(sampling_of(stratified), np.uint64(0), np.arange(4000), "pairs").T
+        / stratified.weights
+    )
     assert_allclose(np.var(factors @ values, axis=0), np.diag(R["total_cov"]), rtol=0.08)
 
 
@@ -203,8 +205,10 @@ def test_a_subpopulation_keeps_its_units_however_the_rows_leave(cluster):
     kept = values[inside].to_numpy()[:, None]
     found = covariance_of_sum(kept, problem.weights, problem.clusters, problem.survey)
     assert found[0, 0] == pytest.approx(expected)
-    seeds = noise.words(np.uint64(0), np.arange(4000))
-    factors = np.array([draw_weights(problem, s, "pairs") for s in seeds]) / problem.weights
+    factors = (
+        draw_weights(sampling_of(problem), np.uint64(0), np.arange(4000), "pairs").T
+        / problem.weights
+    )
     assert np.var(factors @ kept) == pytest.approx(expected, rel=0.08)
 
 

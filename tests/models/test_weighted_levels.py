@@ -48,7 +48,9 @@ def test_one_level_alone_is_its_quantile_regression(bandwidth):
     np.testing.assert_allclose(fit.params, single.params[1:], rtol=1e-7)
     np.testing.assert_allclose(fit.bse, single.bse[1:], rtol=0.15)
     np.testing.assert_allclose(
-        fit.bootstrap(5).estimates, single.bootstrap(5).estimates.iloc[:, 1:], rtol=1e-4
+        fit.bootstrap(5).estimates,
+        single.bootstrap(5).estimates.iloc[:, 1:],
+        atol=0.01 * single.bse.iloc[1:].min(),
     )
     assert fit.intercepts[0.7] == pytest.approx(np.quantile(fit.resid, 0.7), abs=0.01)
     assert fit.prsquared == pytest.approx(single.prsquared, abs=1e-3)

@@ -14,6 +14,18 @@ import numpy as np
 from numpy import ndarray
 
 from jaxqr.core.numerics import sweeps
+from jaxqr.core.numerics.eager_draws import (  # noqa: F401
+    dots,
+    each_draw,
+    grams,
+    in_pieces,
+    iterate_draws,
+    nearest_by_draw,
+    redo_draws,
+    solve_draws,
+    summed,
+    tally,
+)
 from jaxqr.core.numerics.elementwise import (  # noqa: F401
     clip,
     normal_cdf,
@@ -21,6 +33,7 @@ from jaxqr.core.numerics.elementwise import (  # noqa: F401
     outer_sigmoid,
     rsqrt,
     sigmoid,
+    sigmoid_of_gap,
     softplus,
 )
 from jaxqr.core.numerics.threads import on_all_cores
@@ -331,11 +344,6 @@ def sorted_with(values: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
 def ranks(ordered: ndarray, values: ndarray) -> ndarray:
     """For each value, the first place in `ordered` that is not below it; or else the last place."""
     return ordered[:-1].searchsorted(values)
-
-
-def tally(picks: ndarray) -> ndarray:
-    """How often each of n places is among the n picks. Picks past the end are not counted."""
-    return np.bincount(picks, minlength=len(picks))[: len(picks)]
 
 
 def group_sums(values: ndarray, groups: ndarray, count: int) -> ndarray:

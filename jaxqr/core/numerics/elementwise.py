@@ -7,6 +7,7 @@ from numpy import ndarray
 
 # The product of two such exponentials is finite, and a sigmoid is flat over their difference.
 _LARGEST_EXPONENT, _LARGEST_OFFSET = 345, 300
+_FLAT = 40
 
 
 def rsqrt(u: ndarray) -> ndarray:
@@ -16,6 +17,14 @@ def rsqrt(u: ndarray) -> ndarray:
 def sigmoid(u: ndarray) -> ndarray:
     """To an absolute error of rounding."""
     return 1 / (1 + np.exp(np.minimum(-u, _LARGEST_EXPONENT)))
+
+
+def sigmoid_of_gap(a: ndarray, b: ndarray) -> ndarray:
+    """sigmoid(a − b) in float32, which it keeps clear of denormal numbers."""
+    odds = b - a
+    np.exp(odds.clip(-_FLAT, _FLAT, out=odds), out=odds)
+    odds += 1
+    return np.divide(1, odds, out=odds)
 
 
 def softplus(u: ndarray) -> ndarray:

@@ -7,6 +7,7 @@ batches and on any devices. JAX needs its 64-bit mode for this.
 import numpy as np
 
 from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.rows import scramble
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 # Normal numbers lie further along a stream than the numbers of any rows.
@@ -22,7 +23,7 @@ def words(seed: Array, positions: Array) -> Array:
 
 def draw_seed(seed: Array, index: Array) -> Array:
     """The seed of draw number `index`."""
-    return words(words(seed, namespace(seed, index).uint64(0)), index)
+    return words(words(seed, 0 * index), index)
 
 
 def uniforms(seed: Array, positions: Array) -> Array:
@@ -31,7 +32,17 @@ def uniforms(seed: Array, positions: Array) -> Array:
 
 
 def normals(seed: Array, count: int) -> Array:
-    """By Box and Muller's transform."""
+    """(count, …) for seeds of any shape, by Box and Muller's transform."""
     xp = namespace(seed)
-    radius, angle = uniforms(seed, _FIRST_NORMAL + np.arange(2 * count).reshape(2, count))
+    positions = _FIRST_NORMAL + np.arange(2 * count).reshape(2, count, *(1,) * seed.ndim)
+    radius, angle = uniforms(seed[None, None], positions)
     return xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * np.pi * angle)
+
+
+def quick_exponentials(seeds: Array, positions: Array) -> Array:
+    """(positions, seeds) in float32, from 32-bit hashes, which take half the time of `words`."""
+    xp, by_seed = namespace(seeds, positions), seeds.astype(np.uint32)[None, :]
+    by_position = words(np.uint64(0), positions).astype(np.uint32)
+    return xp.in_pieces(
+        lambda some: -xp.log(scramble(some[:, None] + by_seed, np.float32)), by_position, len(seeds)
+    )

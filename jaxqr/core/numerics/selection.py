@@ -1,4 +1,4 @@
-"""Picking and counting among many rows, in fixed shapes and without XLA's slow sort."""
+"""Picking among many rows, in fixed shapes and without XLA's slow sort."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
 from jaxqr.core.numerics.meshes import while_loop
 from jaxqr.core.numerics.rows import spread_rows
@@ -96,16 +95,3 @@ def first_reaching(
         length = while_loop(lambda bracket: ~bracket.closed, probe, first).long
     places = jnp.arange(crossings.size, dtype=jnp.int32).reshape(crossings.shape)
     return length, jnp.where(crossings == length, places, 0).max()
-
-
-@custom_vmap
-def tally(picks: Array) -> Array:
-    return jnp.zeros_like(picks).at[picks].add(1, mode="drop", wrap_negative_indices=False)
-
-
-@tally.def_vmap
-def _tally_end_to_end(size: int, _: list[bool], picks: Array) -> tuple[Array, bool]:
-    """One long tally: a batched scatter would first write out a pair of indices for each pick."""
-    offsets = picks.shape[1] * jnp.arange(size, dtype=picks.dtype)[:, None]
-    places = jnp.where(picks < picks.shape[1], picks + offsets, picks.size)
-    return tally(places.ravel()).reshape(picks.shape), True

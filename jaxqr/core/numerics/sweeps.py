@@ -35,3 +35,23 @@ def invert_psd(xp: Any, matrix: Any) -> tuple[Any, Any]:
 
     inverse = -xp.counted_loop(size, sweep, matrix, unroll=size <= _UNROLLED)
     return inverse, xp.all(inverse.diagonal() > 0)
+
+
+def solve_draws(xp: Any, matrices: Any, rhs: Any, skip: bool = True) -> Any:
+    """Solve (p, p, draws) for (p, c, draws). With `skip`, columns count as in `invert_psd`."""
+    size = len(matrices)
+    if size == 0:
+        return rhs
+    least, positions = floors(matrices).T * skip, xp.arange(size)
+
+    def eliminate(j: Any, table: Any) -> Any:
+        row = table[j] * xp.where(table[j, j] > least[j], 1 / table[j, j], 0)[None]
+        here = (positions == j)[:, None, None]
+        return xp.where(here, row[None], table - table[:, j][:, None] * row[None])
+
+    table = xp.concatenate([matrices, rhs], axis=1)
+    if size > _UNROLLED:
+        return xp.counted_loop(size, eliminate, table)[:, size:]
+    for j in range(size):
+        table = eliminate(j, table)
+    return table[:, size:]

@@ -13,6 +13,18 @@ from jax.scipy.linalg import cho_solve
 from jax.scipy.special import ndtri
 
 from jaxqr.core.numerics import RECORDS, implicit, lanes, meshes, selection, sums, sweeps
+from jaxqr.core.numerics.traced_draws import (  # noqa: F401
+    dots,
+    each_draw,
+    grams,
+    in_pieces,
+    iterate_draws,
+    nearest_by_draw,
+    redo_draws,
+    solve_draws,
+    summed,
+    tally,
+)
 
 T = TypeVar("T")
 
@@ -28,7 +40,7 @@ implicit_root, void_unless = implicit.implicit_root, implicit.void_unless
 full_precision = implicit.full_precision
 over_rows, gram, row_squares = sums.over_rows, sums.gram, sums.row_squares
 rows_where, nearest_rows = selection.rows_where, selection.nearest_rows
-first_reaching, tally = selection.first_reaching, selection.tally
+first_reaching = selection.first_reaching
 rsqrt, sigmoid, softplus, normal_quantile = lax.rsqrt, jax.nn.sigmoid, jax.nn.softplus, ndtri
 
 register = jax.tree_util.register_dataclass
@@ -175,12 +187,16 @@ def normal_cdf(u: Array) -> Array:
 
 
 def outer_sigmoid(a: Array, b: Array) -> Array:
-    odds = jnp.exp(b[None, :] - a[:, None]) if a.shape[0] == 1 else _outer_exp(-a, b)
-    return 1 / (1 + odds)
+    return sigmoid_of_gap(a[:, None], b[None, :])
+
+
+def sigmoid_of_gap(a: Array, b: Array) -> Array:
+    crossed = math.prod(jnp.broadcast_shapes(a.shape, b.shape)) > max(a.size, b.size)
+    return 1 / (1 + (_outer_exp(-a, b) if crossed else jnp.exp(b - a)))
 
 
 def _outer_exp(a: Array, b: Array) -> Array:
-    """exp(a_k + b_i) from K + n exponentials, saturating at 2^±60.
+    """exp(a + b) from the exponentials of a and b before they are broadcast, saturating at 2^±60.
 
     exp(a)·exp(b) would overflow, so each factor is split into a mantissa and a power of two, and
     the powers are added.
@@ -194,11 +210,11 @@ def _outer_exp(a: Array, b: Array) -> Array:
 
     # The barrier keeps XLA from fusing the exponentials back into the K × n loop.
     (a_mantissa, a_power), (b_mantissa, b_power) = lax.optimization_barrier((split(a), split(b)))
-    power = a_power[:, None] + b_power[None, :]
+    power = a_power + b_power
     # Unlike `clip`, each of these is one instruction. NaN still comes through the mantissas.
     power = jnp.where(power > -_LARGEST_POWER, power, -_LARGEST_POWER)
     power = jnp.where(power < _LARGEST_POWER, power, _LARGEST_POWER)
     # This sum holds the biased power in its last bits, which a shift makes a float's exponent.
     bits = lax.bitcast_convert_type(power + (2**info.nmant + info.maxexp - 1.0), f"int{info.bits}")
     scale = lax.bitcast_convert_type(bits << info.nmant, a.dtype)
-    return a_mantissa[:, None] * b_mantissa[None, :] * scale
+    return a_mantissa * b_mantissa * scale

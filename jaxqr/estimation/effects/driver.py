@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr.core.numerics import eager
-from jaxqr.core.numerics.noise import draw_seed
 from jaxqr.core.solvers.level_weights import is_idle
 from jaxqr.core.status import Status
 from jaxqr.core.weighted import weighted_quantiles
+from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.effects.groups import Groups
 from jaxqr.estimation.effects.panel import Line, Panel, Task
 from jaxqr.estimation.effects.solver import solve_line
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.resamples import draw_weights
-from jaxqr.estimation.resampling import gather_draws
+from jaxqr.estimation.resampling import gather_draws, without_multipliers
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.triangular import Dependence, dependence_beside_effects, triangular_factor
 
@@ -221,10 +221,11 @@ def bootstrap(
     """As `gather_draws`. Every draw has effects of its own."""
 
     def parts(scheme: str) -> Iterator[Draws]:
-        for index in np.arange(draws):
+        for number in np.arange(draws)[:, None]:
             with np.errstate(all="ignore"):
-                weights = draw_weights(problem, draw_seed(np.uint64(seed), index), scheme)
+                weights = draw_weights(sampling_of(problem), np.uint64(seed), number, scheme)[:, 0]
             found = fit_effects(problem, arranged, weights, fit).estimate
             yield Draws(found.coefficients[None], found.status[None], np.zeros(1, bool))
 
-    return gather_draws(parts, draws, len(fit.estimate.coefficients), scheme, progress)
+    size = len(fit.estimate.coefficients)
+    return gather_draws(parts, draws, size, without_multipliers(scheme), progress)

@@ -1,0 +1,102 @@
+"""Exact draws: smoothed steps together, then each draw on the few pairs that are nearest to it.
+
+The other pairs keep their scores, which with the interior point's scores make a dual point. Where
+none of them adds to the duality gap, the draw is on an optimum.
+
+A fit may lie on a mass of tied rows, far more than a draw can take. Those left out then keep their
+smoothed scores, which add nothing to the gap so long as the draw stays on them.
+"""
+
+from typing import NamedTuple
+
+from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.solvers.draws import interior, smoothed
+from jaxqr.core.solvers.draws.pairs import SharedPairs
+
+# The last window holds so many pairs for each coefficient. A draw then takes those and some more.
+WINDOW_PAIRS, _PAIRS_PER_INTERCEPT, _PAIRS_PER_SLOPE = 4, 6, 10
+NARROWING = 3
+_LAST_STAGE_STEPS = 6  # earlier stages take one
+_ALLOWED_ROWS = 0.5  # the gradient that smoothed steps may leave, in the weight of a row
+_FIRST_RADIUS = 0.25  # in standard errors
+_SHARE_FOR_TIES = 0.75  # of a draw's pairs
+_ROUNDING = 1e-9  # of a residual, in widths
+_NO_WIDTH, _NEVER = 1e-30, 1e30
+
+
+class Windows(NamedTuple):
+    """Half the widths, by pair, of the uniform kernels that lead up to the check loss."""
+
+    first: Array  # (K, m)
+    last: Array
+    stages: Array  # how often the first ones narrow
+    tie_ranks: Array  # (K or 1, m) how many pairs before this one have the same residual
+
+
+def solve_exact_draws(
+    pairs: SharedPairs,
+    windows: Windows,
+    error: Array,
+    given: tuple[Array, Array, Array, Array],
+    effort: int,
+) -> tuple[Array, Array]:
+    """The points, and which of them are certified.
+
+    `given` are the draws' weights, pulls and starts, and which to skip. `error` is a typical
+    standard error of a fitted value. A draw takes `effort` times the usual number of pairs.
+    """
+    (weights, pull, _, skipped), (levels, m) = given, windows.last.shape
+    xp, slopes = namespace(pull), len(pull) - levels
+    size = min(effort * round(_PAIRS_PER_INTERCEPT + _PAIRS_PER_SLOPE * slopes / levels), m)
+    point = _approach(pairs, windows, error, *given)
+    residuals, widths = pairs.residuals(point), windows.last[:, :, None]
+
+    # The pairs of a mass of ties count as ever further away, so that other pairs get their turn.
+    queue = windows.tie_ranks[:, :, None] / (_SHARE_FOR_TIES * size)
+    distances = xp.maximum(abs(residuals) / widths, queue).astype(xp.float32)
+    chosen = xp.nearest_by_draw(distances + (weights == 0) * xp.float32(_NEVER), size)
+    below = (0.5 - residuals * (0.5 / xp.where(queue > 0.5, widths, _NO_WIDTH))).clip(0, 1)
+
+    few = pairs.own(chosen)
+    few_weights, few_below, few_residuals, few_widths = (
+        xp.take_along_axis(each, chosen, axis=1) for each in (weights, below, residuals, widths)
+    )
+    others = pull + pairs.sums(weights * below) - few.sums(few_weights * few_below)
+    move, settled = interior.minimise(few, few_residuals, few_widths, few_weights, others, skipped)
+
+    gap = _gap(weights, below, pairs.residuals(point + move))
+    gap -= _gap(few_weights, few_below, few_residuals - few.fitted(move))
+    rounding = _ROUNDING * widths.min() * xp.summed(xp.summed(weights, 1), 0)
+    return point + move, settled & (gap <= rounding)
+
+
+def _gap(weights: Array, below: Array, residuals: Array) -> Array:
+    xp = namespace(residuals)
+    return xp.summed(xp.dots(weights, residuals * (below - (residuals < 0)), 1), 0)
+
+
+def _approach(
+    pairs: SharedPairs,
+    windows: Windows,
+    error: Array,
+    weights: Array,
+    pull: Array,
+    start: Array,
+    skipped: Array,
+) -> Array:
+    """Newton's method on the loss with a uniform kernel, whose window narrows in stages."""
+    xp, levels = namespace(pull), len(windows.last)
+    pairs, weights = pairs.astype(xp.float32), weights.astype(xp.float32)
+    row = xp.summed(xp.summed(weights, 1), 0) / weights[:, :, 0].size
+    rows = _ALLOWED_ROWS * xp.sqrt(xp.append(xp.ones(levels), len(pull))).astype(xp.float32)
+    targets = smoothed.Targets(weights, pull.astype(xp.float32), rows[:, None] * row[None])
+    radius = xp.float32(_FIRST_RADIUS * error)
+
+    def stage(turn: Array, point: Array) -> Array:
+        last = turn == windows.stages
+        widths = xp.maximum(windows.last, windows.first * (1 - last) / NARROWING**turn)
+        loss = smoothed.Loss(pairs, "uniform", widths[:, :, None].astype(xp.float32))
+        steps = xp.where(last, _LAST_STAGE_STEPS, 1)
+        return smoothed.newton(loss, targets, point, radius, skipped, steps).point
+
+    return xp.counted_loop(windows.stages + 1, stage, start.astype(xp.float32)).astype(pull.dtype)

@@ -1,0 +1,161 @@
+"""Empirical likelihood in a bootstrap: from a matrix of weights to a matrix of weights.
+
+Every outside estimate is drawn afresh, so that its noise reaches the intervals. A draw that cannot
+reach the moments fails and is left out: the draws that barely reach them lean on few rows, and are
+spread widely enough to keep the coverage.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.el import solve_el_draws, solve_gram
+from jaxqr.core.numerics import Array, namespace, noise, sweeps
+from jaxqr.core.profile import MomentFunction, slopes
+from jaxqr.weighting.calibration import Calibration, Information, calibrate_draw
+from jaxqr.weighting.moments import AdjustedMoments
+
+_THETA_TOLERANCE = 2e-3  # in its standard errors
+# Where a step shrinks the error less, the profile is far from quadratic and gets the full search.
+_SLOWEST_RATE = 0.6
+
+
+class Reweighted(NamedTuple):
+    weights: Array  # (n, draws), each summing to 1; NaN unless `status` is OK
+    status: Array  # (draws,)
+
+
+def calibrate_draws(
+    information: Information, fitted: Calibration, weights: Array, seeds: Array | None
+) -> Reweighted:
+    """Calibrate each column of `weights`, which are base weights times a draw's factors.
+
+    Without `seeds`, as for a survey's replicates, outside estimates are held fixed and θ is
+    profiled to the tolerance of a fit.
+    """
+    xp, theta = namespace(weights, seeds, information.theta), _thetas(information, fitted, seeds)
+    counts = weights * (fitted.rows / weights.sum(axis=0, keepdims=True))
+    if not information.profiled:
+        return _at(information, theta, counts, fitted.multiplier[:, None])[0]
+
+    theta = xp.broadcast_to(theta, (len(theta), weights.shape[1]))
+    directions, no = xp.asarray(information.directions()), xp.zeros(weights.shape[1], bool)
+    shift = 0 * (directions.T @ theta)
+    multiplier = fitted.multiplier[:, None] + 0 * counts[:1]
+    state = _Search(shift, multiplier, counts, xp.inf + counts[0], no, no)
+    if seeds is not None:
+        step = partial(_gauss_newton_step, information, directions, fitted.rows)
+        state = xp.iterate_draws(step, state, (theta, counts))
+    found = Reweighted(state.weights, no.astype(xp.int32))
+    return xp.redo_draws(state.settled, found, _in_full, (information, fitted), (counts, theta))
+
+
+def _thetas(information: Information, fitted: Calibration, seeds: Array | None) -> Array:
+    """(d, draws), or (d, 1) where all draws have the same."""
+    theta, root = information.theta, information.outside_root()
+    if information.free:
+        free = np.isin(np.arange(theta.shape[0]), information.free)
+        theta = namespace(theta, fitted.theta).where(free, fitted.theta, theta)
+    if root is None or seeds is None:
+        return theta[:, None]
+    return theta[:, None] + root @ noise.normals(seeds, root.shape[1]).astype(theta.dtype)
+
+
+def _moments_of(information: Information, counts: Array) -> tuple[MomentFunction, Array]:
+    """The function and its data, in one draw."""
+    if information.adjusted:
+        return AdjustedMoments(information.moments), (information.data, counts)
+    return information.moments, information.data
+
+
+def _at(
+    information: Information, theta: Array, counts: Array, start: Array
+) -> tuple[Reweighted, Array, Array, Array]:
+    """The draws' weights at given θ; their multipliers; and all rows' moments and weights."""
+    xp = namespace(theta, counts)
+
+    def values(theta: Array, counts: Array) -> Array:
+        function, data = _moments_of(information, counts)
+        return function(data, theta).T
+
+    if information.adjusted:
+        theta = xp.broadcast_to(theta, (len(theta), counts.shape[1]))
+    moments = xp.each_draw(values, theta, counts[:, : theta.shape[1]])
+    if information.adjusted:
+        counts = xp.concatenate([counts, xp.ones_like(counts[:1])])
+    found = solve_el_draws(moments, counts, start)
+    weights = found.weights
+    if information.adjusted:
+        weights = weights[:-1] / weights[:-1].sum(axis=0, keepdims=True)
+    return Reweighted(weights, found.status), found.multiplier, moments, found.weights
+
+
+class _Search(NamedTuple):
+    shift: Array
+    multiplier: Array
+    weights: Array
+    error: Array
+    settled: Array
+    done: Array
+
+
+def _gauss_newton_step(
+    information: Information, directions: Array, rows: Array, state: _Search, given: tuple
+) -> _Search:
+    """On the profile of `core/profile.py`, whose Hessian is about n D'S⁻¹D plus the penalty's."""
+    (centre, counts), xp = given, namespace(state.shift)
+    theta = centre + directions @ state.shift
+    found, multiplier, moments, weights = _at(information, theta, counts, state.multiplier)
+
+    def slopes_at(theta: Array, counts: Array, weights: Array) -> Array:
+        return slopes(*_moments_of(information, counts), theta, weights) @ directions
+
+    slope = xp.each_draw(slopes_at, theta, counts, weights)
+    held = (xp.arange(len(state.shift)) < information.penalised).astype(theta.dtype)
+    total = rows + information.adjusted
+    gradient = total * (multiplier[:, None] * slope).sum(axis=0) + held[:, None] * state.shift
+    hessian = total * xp.einsum("jab,jcb->acb", slope, solve_gram(moments, weights, slope))
+    move = -sweeps.solve_draws(xp, hessian + xp.diag(held)[:, :, None], gradient[:, None])[:, 0]
+    error = xp.sqrt(abs((move * gradient).sum(axis=0)))
+    settled = (found.status == 0) & (error < _THETA_TOLERANCE) & (move != 0).all(axis=0)
+    done = settled | (found.status != 0) | ~(error < _SLOWEST_RATE * state.error)
+    return _Search(state.shift + move, multiplier, found.weights, error, settled, done)
+
+
+def _in_full(
+    information: Information, fitted: Calibration, counts: Array, theta: Array
+) -> Reweighted:
+    found = calibrate_draw(information, counts, fitted, theta)
+    return Reweighted(found.weights, found.status)
+
+
+class Response(NamedTuple):
+    """Calibration to first order, with draw factors f and standard normal outside errors e.
+
+    Row i's weight changes by the share f_i − 1 − response_i'(Σ_l (f_l − 1) moments_l + outside e).
+    """
+
+    moments: Array  # (n, r), weighted
+    response: Array  # (n, r)
+    outside: Array  # (r, m)
+
+
+def linear_response(information: Information, fitted: Calibration) -> Response:
+    xp, weights = namespace(fitted.weights), fitted.weights
+    g = information.moments(information.data, fitted.theta)
+    # A weight c / (1 + λ'g) responds to λ through g / (1 + λ'g), which matters in a skewed sample.
+    tilt = xp.where(weights > 0, 1 / (1 + g @ fitted.multiplier), 0)
+    precision = xp.invert_psd(xp.gram(g, weights * tilt))[0]
+    root, outside = information.outside_root(), precision[:, :0]
+    if root is not None or information.profiled:
+        slope = information.slopes(fitted.theta, weights)
+        outside = outside if root is None else slope @ root
+    if information.profiled:
+        slope = slope @ information.directions()
+        held = (xp.arange(slope.shape[1]) < information.penalised) / fitted.rows
+        weighted = precision @ slope
+        precision = precision - weighted @ xp.solve_psd(
+            slope.T @ weighted + xp.diag(held), weighted.T
+        )
+    return Response(weights[:, None] * g, tilt[:, None] * (g @ precision), outside)
