@@ -22,6 +22,7 @@ class Survey(NamedTuple):
     df: Array | None = None  # the design's degrees of freedom
     units: Array | None = None  # (n,) codes of the rows that the replicates move together
     absent: Array | None = None  # the stratum of each sampled unit that has no row in the fit
+    periods: Array | None = None  # (n,) codes of times, in order; `df` is then the number of blocks
 
     @property
     def deletes_few_rows(self) -> bool:

@@ -60,7 +60,7 @@ def padded(problem: Problem) -> Problem:
 
 
 def _padded_survey(survey: Survey, size: int) -> Survey:
-    by_row = ("strata", "crossed", "cells", "replicates", "units")
+    by_row = ("periods", "strata", "crossed", "cells", "replicates", "units")
     return survey._replace(**{name: pad_rows(getattr(survey, name), size) for name in by_row})
 
 
