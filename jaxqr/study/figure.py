@@ -8,10 +8,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from jaxqr.report.text import for_plot, for_terminal
 from jaxqr.study.measures import Fits, Measured
-from jaxqr.study.outcomes import Replicates
+from jaxqr.study.outcomes import USUAL_CONFIDENCE, Replicates
 
 MARKERS = "osD^vP"
-USUAL_CONFIDENCE = 0.95
 TALLEST = 60.0  # inches for the cells' lines
 
 

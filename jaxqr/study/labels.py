@@ -64,14 +64,19 @@ class Terms:
     def places_in(self, given: Labelled, estimator: str) -> list[int]:
         """Of the terms, among an estimator's numbers that have labels."""
         labels = given.labels or []
-        for names in self.names, self.shown:
-            if (found := places(names, labels)) is not None:
+        # Only labels can say which of the numbers a shorter truth is about.
+        if self.labelled or len(labels) == len(self.names):
+            if found := places(self.names, labels) or places(self.shown, labels):
                 return found
-        if not self.labelled and given.ordered and len(labels) == len(self.names):
-            self.adopted = self.adopted or labels
-            if self.adopted is labels or set(labels).isdisjoint(self.adopted):
-                return list(range(len(labels)))
-        has = f"the terms {few_of(self.names)}" if self.labelled else "no labels"
+            if not self.labelled and given.ordered:
+                self.adopted = self.adopted or labels
+                if self.adopted is labels or set(labels).isdisjoint(self.adopted):
+                    return list(range(len(labels)))
+        has = (
+            f"the terms {few_of(self.names)}"
+            if self.labelled
+            else f"{len(self.names)} without labels"
+        )
         raise JaxqrError(
             f"'{estimator}' returned {'numbers' if given.ordered else 'a dict'} with the labels "
             f"{few_of(labels)}, and truth has {has}; give truth as a dict with some or all of "

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxqr.errors import JaxqrError
 
+USUAL_CONFIDENCE = 0.95
 COUNTS = ("status", "infeasible_resamples", "unsolved_resamples")  # the whole numbers
 # The fields of an outcome that an estimator may leave out, and that hold numbers with names.
 EXTRAS = ("std_error", "pvalue", "statistics")

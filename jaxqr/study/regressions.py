@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import jax
@@ -19,11 +20,10 @@ from jaxqr.study.config import Estimator, Resampling
 from jaxqr.study.fitting import Method
 from jaxqr.study.host import fit_on_host
 from jaxqr.study.labels import Labelled, numbered
-from jaxqr.study.outcomes import LEFT_TO_HOST, Outcome
+from jaxqr.study.outcomes import LEFT_TO_HOST, USUAL_CONFIDENCE, Outcome
 from jaxqr.study.rows import Parts, Rows, concrete_rows, fit_rows, labels_of, parts_of, traced_rows
 
 FROM_GRID = "grid"  # as an option's value
-_USUAL_CONFIDENCE = 0.95
 
 
 def regression(
@@ -49,27 +49,17 @@ def regression(
         if "intervals" in options:
             raise JaxqrError("regression got both interval and intervals; give one of them")
         options["intervals"] = interval if isinstance(interval, str) else list(interval)
-    given = {
-        "method": method,
-        "confidence": confidence,
-        "draws": draws,
-        "scheme": scheme,
-        **options,
-    }
-    return Regression({name: value for name, value in given.items() if value is not None})
+    options |= {"method": method, "confidence": confidence, "draws": draws, "scheme": scheme}
+    return Regression({name: value for name, value in options.items() if value is not None})
 
 
 class Regression:
     """A function of a key, a data set and any of the grid's values, which returns an `Outcome`."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self.asks_for = [
-            name for name, value in options.items() if np.isscalar(value) and value == FROM_GRID
-        ]
-        self._options = {
-            name: value for name, value in options.items() if name not in self.asks_for
-        }
-        self.fixed = _method(self._options)
+        self.asks_for = [k for k, v in options.items() if isinstance(v, str) and v == FROM_GRID]
+        self._options = {k: v for k, v in options.items() if k not in self.asks_for}
+        self._estimator = _method(self._options).estimator
         if unknown := set(self.asks_for) - set(self.open_options):
             raise JaxqrError(
                 f"{min(unknown)} cannot come from the grid; for this regression, "
@@ -79,14 +69,17 @@ class Regression:
     @property
     def open_options(self) -> list[str]:
         """Those that a grid can set."""
-        estimator = self.fixed.estimator
-        names = {"ols": [], "rq": ["tau"], "cqr": ["K"]}[estimator.method]
-        names += ["bandwidth", "kernel"] * (estimator.method != "ols")
-        names += ["strength"] * bool(estimator.penalty) + [
-            "draws",
-            "scheme",
-        ] * estimator.bootstrapped
-        return [name for name in names if name not in self._options]
+        method, bootstrapped = self._estimator.method, self._estimator.bootstrapped
+        applies = {
+            "tau": method == "rq",
+            "K": method == "cqr",
+            "bandwidth": method != "ols",
+            "kernel": method != "ols",
+            "strength": bool(self._estimator.penalty),
+            "draws": bootstrapped,
+            "scheme": bootstrapped,
+        }
+        return [name for name in applies if applies[name] and name not in self._options]
 
     def method(self, values: Mapping[str, Any]) -> Method:
         """With the `open_options` among the values of a cell."""
@@ -113,17 +106,13 @@ class Regression:
 
 def _method(options: dict[str, Any]) -> Method:
     options = dict(options)
-    confidence, weighted = (
-        options.pop("confidence", _USUAL_CONFIDENCE),
-        options.pop("weighted", True),
-    )
-    drawing: dict[str, Any] = {
-        name: options.pop(name) for name in ("draws", "scheme") if name in options
-    }
+    confidence = options.pop("confidence", USUAL_CONFIDENCE)
+    weighted = options.pop("weighted", True)
+    drawing = {name: options.pop(name) for name in Resampling.model_fields if name in options}
     estimator = tomlfile.validate(options, Estimator, "regression")
     if len(estimator.K) > 1 or len(estimator.tau) > 1:
         raise JaxqrError("regression takes one K or tau; put several on the grid")
-    if not (isinstance(confidence, float) and 0 < confidence < 1):
+    if not (isinstance(confidence, Real) and 0 < confidence < 1):
         raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
     if not isinstance(weighted, bool):
         raise JaxqrError(f"weighted is {weighted!r:.60}; it must be True or False")
@@ -132,7 +121,7 @@ def _method(options: dict[str, Any]) -> Method:
     if estimator.aided and estimator.method == "ols":
         raise JaxqrError("'aided' is for 'rq' and 'cqr'; write a function for least squares")
     resampling = tomlfile.validate(drawing, Resampling, "regression")
-    return Method(estimator, resampling, confidence, weighted)
+    return Method(estimator, resampling, float(confidence), weighted)
 
 
 def _idle(given: Collection[str], method: Method, bandwidth_varies: bool) -> list[str]:
@@ -175,9 +164,7 @@ def fit(method: Method, key: Array, data: Any) -> tuple[Outcome, list[str] | Non
         if outcome.status != LEFT_TO_HOST:
             return outcome, terms if named else None
     if estimator.method == "ols":
-        raise JaxqrError(
-            "'ols' takes a model with an intercept and without a bar; write a function"
-        )
+        raise JaxqrError("'ols' needs an intercept and takes no bar; write a function for this")
     outcome, terms = fit_on_host(method, key, *parts)
     return outcome, terms if named else None
 

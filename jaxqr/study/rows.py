@@ -38,14 +38,15 @@ class Rows(NamedTuple):
 
     X: Any
     y: Any
-    weights: Any = None
+    weights: Any
+    tied: tuple  # whether `cqr` might not smooth this y: without the weights, and with them
     sources: tuple = ()  # of `information.Outside`
 
     def by_row(self, change: Any) -> "Rows":
         """With a function applied to every array that has a value for each row."""
         each = partial(jax.tree.map, change)
         sources = tuple(replace(source, rows=each(source.rows)) for source in self.sources)
-        return Rows(each(self.X), each(self.y), each(self.weights), sources)
+        return Rows(each(self.X), each(self.y), each(self.weights), self.tied, sources)
 
     def padded(self, size: int) -> "Rows":
         def pad(array: Any) -> Any:
@@ -67,11 +68,13 @@ def parts_of(data: Any) -> Parts:
     for place, part in enumerate(others, 3):
         if part is None or (isinstance(part, list | tuple) and not part):
             continue
-        kind = (
-            "weights" if _could_be_weights(part, None if isinstance(X, str) else len(y)) else "aux"
-        )
-        if kind in found or (kind == "aux" and not _is_aux(part)):
-            raise JaxqrError(f"{_FORMS}, but it cannot use part {place}, which is {part!r:.60}")
+        is_weights = _could_be_weights(part, None if isinstance(X, str) else len(y))
+        kind = "weights" if is_weights else "aux"
+        if kind in found or not (is_weights or _is_aux(part)):
+            raise JaxqrError(
+                f"{_FORMS}, but it cannot use part {place}, which is {part!r:.60}. To keep a part "
+                "from it, call it with data[:2] in a function of your own"
+            )
         found[kind] = part
     return Parts(X, y, **found)
 
@@ -106,11 +109,24 @@ def traced_rows(
         labels, X, y = labels_of(X), _matrix(X, len(y)), jnp.asarray(y, float)
     if weights is not None and (weights := jnp.asarray(weights, float)).shape != y.shape:
         raise JaxqrError(f"the design returned {len(weights)} weights for {len(y)} rows")
+    counted = [_kept(X, y, each) for each in (None, weights)]
+    rows = Rows(X, y, weights, tuple(_may_be_tied(y, kept, X.shape[1]) for kept in counted))
     if aux is None:
-        return Rows(X, y, weights), labels
+        return rows, labels
     from jaxqr.study.information import read_sources
 
-    return Rows(X, y, weights, read_sources(aux, columns_of(parts), overlaps)), labels
+    return rows._replace(sources=read_sources(aux, columns_of(parts), overlaps)), labels
+
+
+def _kept(X: Array, y: Array, weights: Array | None) -> Array:
+    complete = ~(jnp.isnan(y) | jnp.isnan(X).any(axis=1))
+    return complete if weights is None else complete & ~jnp.isnan(weights) & (weights != 0)
+
+
+def _may_be_tied(y: Array, kept: Array, columns: int) -> Array:
+    """The rule needs the number of rows before tracing, so with rows left out any tie counts."""
+    ordered = jnp.sort(jnp.where(kept, y, jnp.nan))
+    return jnp.where(kept.all(), too_tied_to_smooth(y, columns), (jnp.diff(ordered) == 0).any())
 
 
 def columns_of(parts: Parts) -> Mapping[str, Any]:
@@ -146,7 +162,8 @@ def concrete_rows(parts: Parts) -> tuple[Rows, list[str]] | None:
         sample = from_arrays(parts.X, parts.y, sampling, None, True)[0]
     if sample.absorption is not None or not sample.design.intercept:
         return None
-    return Rows(sample.X, sample.y, sample.rows.weights), list(sample.design.terms)
+    tied = too_tied_to_smooth(sample.y, sample.X.shape[1])
+    return Rows(sample.X, sample.y, sample.rows.weights, (tied, tied)), list(sample.design.terms)
 
 
 def fit_rows(
@@ -176,7 +193,7 @@ def _fit_alike(methods: list[Method], rows: Rows, key: Array, numbers: Any) -> l
     # `rq` says what is wrong with such weights.
     invalid = ~(jnp.isfinite(rows.weights) & (rows.weights >= 0)).all()
     # Here `cqr` would fit exactly, which a traced program could only by compiling both solvers.
-    tied = too_tied_to_smooth(jnp.where(rows.weights > 0, rows.y, jnp.nan), rows.X.shape[1])
+    tied = rows.tied[not equal]
 
     def marked(outcome: Outcome, method: Method) -> Outcome:
         estimator = method.estimator
@@ -193,7 +210,7 @@ def _complete(rows: Rows, in_front: bool) -> Rows:
     """A row that is missing or has no weight becomes a weightless copy of one that counts."""
     rows = rows.by_row(jnp.asarray)
     weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
-    out = jnp.isnan(rows.y) | jnp.isnan(rows.X).any(axis=1) | jnp.isnan(weights) | (weights == 0)
+    out = ~_kept(rows.X, rows.y, rows.weights)
     order = jnp.argsort(out, stable=True) if in_front else jnp.arange(len(out))
     chosen = jnp.where(out[order], jnp.argmin(out), order)
     return rows.by_row(lambda array: array[chosen])._replace(

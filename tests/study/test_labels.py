@@ -92,7 +92,8 @@ def test_truths_may_list_the_terms_in_other_orders():
     [
         (pd.Series([1, 2, 3], ["z", "a", "other"]), {}, "with the labels 'z', 'a', 'other'"),
         (pd.Series([1, 2, 3, 4], [*VALUES, "z"]), {}, "must occur once"),
-        (VALUES, {"truth": [1, 2, 3]}, "a dict with the labels .* truth has no labels"),
+        (VALUES, {"truth": [1, 2, 3]}, "a dict with the labels .* truth has 3 without labels"),
+        (pd.Series({"x1": 1, "x2": 2}), {"truth": [1]}, "truth has 1 without labels"),
         (study.Outcome(pd.Series(VALUES)[::-1], np.ones(3), np.ones(3)), {}, "label all of them"),
         (study.Outcome([1, 2, 3], std_error=pd.Series(VALUES)[::-1]), {}, "label all of them"),
         (study.Outcome(VALUES, {"z": 0}, {"z": 1}), {}, "with the labels 'z', and truth"),

@@ -181,6 +181,16 @@ def test_regressors_that_are_fixed():
     np.testing.assert_allclose(results.tidy().bias, 0, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("equal", "weightless", "expected"),
+    [(3, 0, [False, False]), (9, 0, [True, True]), (9, 9, [True, False]), (3, 1, [False, True])],
+)
+def test_ties_are_looked_for_among_the_rows_that_count(equal, weightless, expected):
+    x = jnp.arange(30.0)
+    rows = traced_rows(Parts(x, x.at[:equal].set(0), x >= weightless))[0]
+    assert list(map(bool, rows.padded(100).tied)) == expected
+
+
 def test_a_dot_leaves_the_weights_out():
     parts = Parts("y ~ .", dict.fromkeys(["b", "weight", "y", "a"], jnp.ones(5)), "weight")
     assert traced_rows(parts)[1] == ["b", "a"]
