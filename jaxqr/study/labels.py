@@ -25,7 +25,7 @@ def labelled(given: Any) -> Labelled:
     if isinstance(given, tuple) and hasattr(given, "_fields"):
         return Labelled(list(given), list(given._fields))
     # pandas numbers the rows and columns that have no labels.
-    axes = [list(axis) for axis in getattr(given, "axes", [])]
+    axes = [list(axis) for axis in getattr(given, "axes", []) if list(axis) != [0]]
     if all(axis == list(range(len(axis))) for axis in axes):
         return Labelled(given)
     labels = list(map(str, axes[0]))
@@ -72,11 +72,11 @@ class Terms:
                 self.adopted = self.adopted or labels
                 if self.adopted is labels or set(labels).isdisjoint(self.adopted):
                     return list(range(len(labels)))
-        has = (
-            f"the terms {few_of(self.names)}"
-            if self.labelled
-            else f"{len(self.names)} without labels"
-        )
+        # `rq` numbers an array's columns, which says no more than their order does.
+        by_order = labels == numbered(len(self.names)) and set(labels).isdisjoint(self.names)
+        if by_order and self.in_one_order:
+            return list(range(len(labels)))
+        has = few_of(self.names) if self.labelled else f"{len(self.names)} without labels"
         raise JaxqrError(
             f"'{estimator}' returned {'numbers' if given.ordered else 'a dict'} with the labels "
             f"{few_of(labels)}, and truth has {has}; give truth as a dict with some or all of "

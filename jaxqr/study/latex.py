@@ -86,7 +86,9 @@ def _rows_with(names: list[str], results: Replicates, by_term: bool) -> list[Row
 
 def _usual(rows: list[Row], by_term: bool) -> list[str]:
     def tells(name: str) -> bool:
-        values = [row[name] for row in rows if row[name] == row[name]]
+        values = [
+            row[name] for row in rows if isinstance(row[name], str) or not math.isnan(row[name])
+        ]
         return any(values) if name.startswith("fail") else bool(values)
 
     left_out = {"replicates", "interval"}

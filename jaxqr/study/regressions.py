@@ -112,7 +112,7 @@ def _method(options: dict[str, Any]) -> Method:
     estimator = tomlfile.validate(options, Estimator, "regression")
     if len(estimator.K) > 1 or len(estimator.tau) > 1:
         raise JaxqrError("regression takes one K or tau; put several on the grid")
-    if not (isinstance(confidence, Real) and 0 < confidence < 1):
+    if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
         raise JaxqrError(f"confidence is {confidence}; it must lie inside (0, 1), such as 0.95")
     if not isinstance(weighted, bool):
         raise JaxqrError(f"weighted is {weighted!r:.60}; it must be True or False")

@@ -41,7 +41,7 @@ def assert_matched(results):
     np.testing.assert_allclose(found.T, expected)
 
 
-@pytest.mark.parametrize("form", [dict, pd.Series, lambda values: pd.Series(values).to_frame()])
+@pytest.mark.parametrize("form", [dict, pd.Series, lambda values: pd.DataFrame([values])])
 @pytest.mark.parametrize("order", list(permutations(VALUES)))
 def test_no_order_changes_a_result(form, order):
     truth = form({term: VALUES[term] for term in reversed(order)})
@@ -63,6 +63,10 @@ def test_a_named_tuple_and_a_table_of_levels():
     assert list(run(lambda key, data: pair, {"z": 1, "a": 2}).tidy().bias) == [0, 0]
     table = pd.DataFrame([[1, 2], [3, 4]], ["a", "b"], [0.1, 0.9])
     assert not run(lambda key, data: table.iloc[::-1, ::-1], table).tidy().bias.any()
+
+
+def test_the_numbered_columns_of_an_array_follow_the_order_of_truth():
+    assert not run(lambda key, data: pd.Series({"x1": 1, "x2": 2, "x3": 3})).tidy().bias.any()
 
 
 @pytest.mark.parametrize("form", [dict, pd.Series])
