@@ -12,7 +12,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.options import FOLDS
 from jaxqr.results.fit import Fit
 from jaxqr.runtime.limits import check_design_size, penalised_width
-from jaxqr.runtime.triangular import first_dependence
+from jaxqr.runtime.triangular import independent_columns
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -63,7 +63,7 @@ class _Linear(RegressorMixin, BaseEstimator):
         if self.penalty is not None and len(y) == 1:
             raise JaxqrError("1 sample is too few for a penalty; give more rows")
         # One-hot and polynomial transformers make dependent columns as a matter of course.
-        support = np.ones(X.shape[1], bool) if self.penalty else _independent_columns(X, intercept)
+        support = np.ones(X.shape[1], bool) if self.penalty else independent_columns(X, intercept)
         fit = fitter(
             X if support.all() else X[:, support], y, weights=weights, penalty=self.penalty,
             strength=self.strength, free=self._free_columns(), standardize=self.standardize,
@@ -178,14 +178,3 @@ class CompositeQuantileRegressor(_Linear):
     def predict_quantiles(self, X: Any) -> np.ndarray:
         """Rows of X by `levels_`."""
         return self.predict(X)[:, None] + (self.intercepts_ - self.intercept_)
-
-
-def _independent_columns(X: np.ndarray, intercept: bool) -> np.ndarray:
-    """A mask of the columns that do not depend on the intercept and the columns before them."""
-    most, columns = len(X) - intercept, list(range(X.shape[1]))
-    while columns[:most]:
-        candidates = X if len(columns[:most]) == X.shape[1] else X[:, columns[:most]]
-        if not (found := first_dependence(candidates, intercept)):
-            break
-        del columns[found[0] - intercept]
-    return np.isin(np.arange(X.shape[1]), columns[:most])

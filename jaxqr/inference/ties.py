@@ -3,7 +3,6 @@
 import numpy as np
 
 from jaxqr.core.numerics import Array, namespace
-from jaxqr.core.numerics.rows import spread_rows
 from jaxqr.core.pilot import usual_rate
 
 _FEW_TIES = 3
@@ -12,7 +11,6 @@ _WIDEST_TIE = 3
 # The default kernel blurs a lattice whose step is under three bandwidths. In a normal law, such a
 # step holds at most this share of the usual rate.
 _BLURRED_SHARE = 0.25
-_SORTED_ROWS = 32_768
 
 
 def pinned_by_ties(tied: Array, taus: Array, rows: Array) -> Array:
@@ -24,6 +22,6 @@ def pinned_by_ties(tied: Array, taus: Array, rows: Array) -> Array:
 def too_tied_to_smooth(y: Array, columns: int) -> Array:
     """Whether y is so tied that a smoothed fit would be an artefact of the default bandwidth."""
     xp, rows = namespace(y), y.shape[0]
-    ordered = xp.sort(y if rows <= _SORTED_ROWS else y[spread_rows(rows, _SORTED_ROWS)])
-    run = max(int(_BLURRED_SHARE * usual_rate(np.float64(rows), columns) * len(ordered)), _FEW_TIES)
+    ordered = xp.sort(y)
+    run = max(int(_BLURRED_SHARE * usual_rate(np.float64(rows), columns) * rows), _FEW_TIES)
     return (ordered[run:] == ordered[:-run]).any()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxqr.core.dependence import lengths
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, padded_size, spread_rows
 from jaxqr.estimation.problem import Estimate, Problem
@@ -14,6 +15,9 @@ from jaxqr.runtime.blas import one_blas_thread
 
 _SAMPLED_ROWS, _SAMPLED_PER_COLUMN = 1024, 10
 _WORST_CONDITION = 100
+_LARGEST_SIZE = (
+    1e50  # of a column that needs no rescaling, for products of columns to stay in range
+)
 # Blowing up a direction that is only rounding would hide it from the solvers' test of rank.
 _ROUNDING = 1e-13
 # Columns whose means are all within this share of their deviations need no centring.
@@ -115,13 +119,14 @@ def _coordinates(problem: Problem) -> Coordinates:
     centre = shares @ X if problem.intercept else np.zeros(p)
     level = float(np.partition(y, len(y) // 2)[len(y) // 2]) if problem.intercept else 0.0
     X = (X - centre) * np.sqrt(shares)[:, None]
-    sizes = np.sqrt(np.einsum("ij,ij->j", X, X))
+    sizes = lengths(X)
     if (np.abs(centre) < _NEARLY_CENTRED * sizes).all():
         centre = np.zeros(p)
-    if p < 2 or not ((sizes > 0) & np.isfinite(sizes)).all():
+    if not ((sizes > 0) & np.isfinite(sizes)).all():
         return Coordinates(centre, None, level)
     X /= sizes
-    if np.linalg.eigvalsh(X.T @ X)[0] > _WORST_CONDITION**-2:
+    moderate = ((sizes > 1 / _LARGEST_SIZE) & (sizes < _LARGEST_SIZE)).all()
+    if moderate and (p < 2 or np.linalg.eigvalsh(X.T @ X)[0] > _WORST_CONDITION**-2):
         return Coordinates(centre, None, level)
     _, spreads, axes = np.linalg.svd(X, full_matrices=False)
     if len(spreads) < p or spreads[-1] < _ROUNDING:

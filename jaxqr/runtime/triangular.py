@@ -15,6 +15,7 @@ _CLEAR_EIGENVALUE, _LEAST_PRODUCT = 1e-6, 1e-280  # smaller products have lost d
 _ROUNDING = 16 * np.finfo(np.float64).eps
 # An earlier column is named as a cause if its part is so many times what may be left.
 _CLEAR_PART = 10
+_BLOCK_COLUMNS = 256
 
 
 class Dependence(NamedTuple):
@@ -136,14 +137,17 @@ def combinations(
 
     X's own columns must be independent.
     """
-    origin, others_origin = X[0] * intercept, others[0] * intercept
-    ones = np.ones((len(X), int(intercept)))
-    Q, R = np.linalg.qr(np.hstack([ones, X - origin]))
-    left = others - others_origin
-    coordinates = Q.T @ left
-    left -= Q @ coordinates
-    multiples = solve_triangular(R, coordinates)
-    multiples[: int(intercept)] += others_origin - origin @ multiples[int(intercept) :]
-    spread = lengths(np.vstack([coordinates[int(intercept) :], lengths(left)]))
-    size = lengths(others) + lengths(np.hstack([ones, X])) @ abs(multiples)
-    return lengths(left) <= allowance(spread, size), multiples
+    origin, ones, first = X[0] * intercept, np.ones((len(X), int(intercept))), int(intercept)
+    (Q, R), sizes = np.linalg.qr(np.hstack([ones, X - origin])), lengths(np.hstack([ones, X]))
+
+    def of_some(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centred = some - some[0] * intercept
+        coordinates = Q.T @ centred
+        left, multiples = lengths(centred - Q @ coordinates), solve_triangular(R, coordinates)
+        multiples[:first] += some[0] - origin @ multiples[first:]
+        spread = np.hypot(lengths(coordinates[first:]), left)
+        return left <= allowance(spread, lengths(some) + sizes @ abs(multiples)), multiples
+
+    blocks = np.array_split(others, -(-others.shape[1] // _BLOCK_COLUMNS), axis=1)
+    dependent, multiples = map(np.hstack, zip(*map(of_some, blocks), strict=True))
+    return dependent, multiples

@@ -149,6 +149,68 @@ def test_cross_validation_is_the_loss_of_fits_that_give_a_fold_no_weight():
     assert path.select("cv", folds=folds).strength == strengths[expected.argmin()]
 
 
+@pytest.mark.parametrize("level", [{"tau": 0.5}, {"levels": 3}])
+def test_a_fill_value_changes_no_cross_validated_choice(level):
+    X, y = sparse_truth(90, 8)
+    large, huge = (
+        jaxqr.path(X, np.append(first, y[1:]), strengths=12, **level).select("cv")
+        for first in (1e3, 1e20)
+    )
+    assert {"x1", "x2", "x5"} <= set(huge.selected)
+    np.testing.assert_allclose(huge.params, large.params, atol=1e-6)
+
+
+@pytest.mark.parametrize("taus", [[0.3], [0.27, 0.52, 0.77]])
+def test_free_effects_that_only_a_fold_informs_are_fitted_to_it(taus):
+    (X, y), firm = sparse_truth(84, 5), np.arange(84) // 7
+    y, dummies, folds = y + 10.0 * (firm % 5), np.eye(12)[firm], firm % 3
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y, firm=firm)
+    level = {"levels": taus} if len(taus) > 1 else {"tau": taus[0]}
+    options = {"free": "C(firm)", "strengths": [0.1, 0.02], "bandwidth": 0} | level
+    formula, expected = "y ~ x0 + x1 + x2 + x3 + x4 + C(firm)", np.zeros(2)
+    for out in folds == np.arange(3)[:, None]:
+        path = jaxqr.path(formula, rows[~out], **options)
+        for place, strength in enumerate(path.strengths):
+            left = y[out] - X[out] @ path.params.loc[rows.columns[:5], strength]
+            left = left - path.intercepts[strength].to_numpy()[:, None]
+            for own in dummies[out].T[dummies[out].any(axis=0)] > 0:
+                # A firm's loss is least where its effect meets one of its residuals.
+                gaps = left[:, own] - left[:, own].reshape(-1, 1, 1)
+                losses = gaps * (np.array(taus)[:, None] - (gaps < 0))
+                expected[place] += losses.sum(axis=(1, 2)).min() / len(taus) / 84
+    np.testing.assert_allclose(jaxqr.path(formula, rows, **options).cv(folds)["loss"], expected)
+
+
+@pytest.mark.parametrize("penalty", KINDS)
+@pytest.mark.parametrize("bandwidth", [0, "auto"])
+def test_a_column_that_only_rounding_tells_from_free_ones_stays_at_0(frame, penalty, bandwidth):
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 120)
+    rows = frame.assign(total=shares.sum(axis=1), size=frame.firm**2 * (1 + 1e-9 * frame.x7))
+    assert rows.total.nunique() > 1
+    options = {"penalty": penalty, "strengths": [0.1, 1e-12, 0], "bandwidth": bandwidth}
+    path = jaxqr.path("y ~ x0 + total + size + C(firm)", rows, free="C(firm)", **options)
+    assert not path.params.loc[["total", "size"]].any(axis=None)
+    assert path.params.loc["x0", 0] != 0
+
+
+def test_without_a_penalty_a_near_copy_stays_at_0(frame):
+    rows = frame.assign(copy=frame.x0 + 1e-9 * frame.x7)
+    fit = jaxqr.rq("y ~ x0 + x1 + copy", rows, 0.33, penalty="lasso", strength=0)
+    np.testing.assert_allclose(fit.params, [*jaxqr.rq("y ~ x0 + x1", rows, 0.33).params, 0])
+
+
+def test_a_composite_path_on_mostly_zero_y_is_optimal_before_and_after_it_leaves_0():
+    X, y = sparse_truth(900, 5)
+    y = np.maximum(y - 2, 0)
+    path = jaxqr.path(X, y, levels=9, strengths=30)
+    last = int((path.nonzero == 0).sum()) - 1
+    assert last > 0
+    for strength, b, slopes in list(points(path))[last : last + 3]:
+        l1 = strength * deviations(X)
+        found = penalised_objective(X, y, path.taus, b, slopes, l1)
+        assert found == pytest.approx(highs_lasso(X, y, path.taus, l1), rel=1e-9)
+
+
 def test_folds_side_by_side_give_the_same_losses(monkeypatch):
     def losses():
         return jaxqr.path(*sparse_truth(80, 60), strengths=6, bandwidth=0.3).cv(4)

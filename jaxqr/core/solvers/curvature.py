@@ -1,11 +1,11 @@
 """The gradient and the Hessian of the smoothed loss, summed over levels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxqr.core.data import Data
+from jaxqr.core.dependence import is_constant
 from jaxqr.core.kernels import cdf_and_density
 from jaxqr.core.numerics import Array, namespace
-from jaxqr.core.numerics.rows import scramble
 from jaxqr.core.tolerances import tolerances
 
 # A sampled Hessian takes a sixteenth of the rows, within these bounds, if that saves five sixths.
@@ -73,9 +73,12 @@ def hessian_rows(data: Data) -> int | None:
 
 
 def derivatives(
-    data: Data, point: Array, bandwidth: Array, kernel: str, sampled: int | None
+    data: Data, point: Array, bandwidth: Array, kernel: str, uniforms: Array | None
 ) -> tuple[Gradient, Hessian]:
-    """One pass at `point`, intercepts first. The Hessian is that in units of the bandwidth."""
+    """One pass at `point`, intercepts first. The Hessian is that in units of the bandwidth.
+
+    With a number in (0, 1] for each row, the Hessian is that of a sample.
+    """
     xp, levels = namespace(point), data.taus.shape[0]
     intercepts, slopes = point[:levels] / bandwidth, point[levels:]
 
@@ -84,30 +87,25 @@ def derivatives(
         residuals = (block.y - block.X @ slopes) / bandwidth
         cdf, density = cdf_and_density(kernel, intercepts, residuals)
         density = data.weigh(density)
-        if sampled is None:
+        if uniforms is None:
             return (*gradient_sums(block, cdf), *hessian(block.X, block.weights, density)), ()
         return gradient_sums(block, cdf), (residuals, density.sum(axis=0) * block.weights)
 
     sums, by_row = xp.in_blocks(in_block, *data.work)
-    if sampled is None:
+    if uniforms is None:
         return gradient(data, sums[:2]), Hessian(*sums[2:])
-    rows, weights = _sample(data.weights, by_row[1], sampled)
+    rows, weights = _sample(data.weights, by_row[1], uniforms, hessian_rows(data))
     density = data.weigh(cdf_and_density(kernel, intercepts, by_row[0][rows])[1])
     return gradient(data, sums), hessian(xp.take(data.X, rows, axis=0), weights, density)
 
 
-def _sample(weights: Array, shares: Array, size: int) -> tuple[Array, Array]:
+def _sample(weights: Array, shares: Array, uniforms: Array, size: Any) -> tuple[Array, Array]:
     """At most `size` rows and their weights, drawn with chances that follow their `shares`.
 
     At a narrow bandwidth few rows have any share, all of them are drawn, and little is lost.
     """
-    xp, n = namespace(shares), shares.shape[0]
-    factor, positions = _FILLED * size / shares.sum(), xp.arange(n, dtype=xp.uint32)
-
-    def drawn(rows: slice) -> tuple[tuple, tuple]:
-        return (), (scramble(positions[rows], shares.dtype) < factor * shares[rows],)
-
-    rows, filled = xp.rows_where(xp.in_blocks(drawn, n, 4)[1][0], size)
+    xp, factor = namespace(shares), _FILLED * size / shares.sum()
+    rows, filled = xp.rows_where(uniforms < factor * shares, size)
     return rows, xp.where(filled, weights[rows] / xp.minimum(factor * shares[rows], 1), 0)
 
 
@@ -120,22 +118,28 @@ class Metric(NamedTuple):
     kurtosis: Array  # the largest among the columns
 
 
-def design_metric(data: Data, intercept: bool) -> Metric:
-    """Of roughly centred X. A subsample of many rows serves, unless it lacks rank."""
+def design_metric(data: Data, intercept: bool, centre: Array | None = None) -> Metric:
+    """Of roughly centred X, from which `centre` was taken. A subsample of many rows serves,
+    unless it lacks rank."""
     xp = namespace(data.X)
 
-    def measure(data: Data) -> Metric:
+    def measure(data: Data, centre: Array | None) -> Metric:
         matrix = xp.gram(data.X, data.weights)
         inverse, full_rank = xp.invert_psd(matrix)
         if intercept:
             # The share of the constant that the columns leave unexplained.
             mean = xp.over_rows(data.weights, data.X)
             full_rank = full_rank & (1 - mean @ inverse @ mean > tolerances(mean.dtype).negligible)
+            if centre is not None:
+                spread = xp.sqrt(abs(matrix.diagonal() - mean * mean))
+                full_rank &= ~is_constant(spread, centre).any()
         kurtosis = xp.over_rows(data.weights, (data.X * data.X / matrix.diagonal()[None, :]) ** 2)
         return Metric(matrix, inverse, full_rank, kurtosis.max(initial=0))
 
     size = hessian_rows(data)
     if size is None:
-        return measure(data)
-    metric = measure(data.subsample(size))
-    return xp.redo_unless(metric.full_rank, metric, lambda _, data: measure(data), data)
+        return measure(data, centre)
+    metric = measure(data.subsample(size), centre)
+    return xp.redo_unless(
+        metric.full_rank, metric, lambda _, given: measure(*given), (data, centre)
+    )

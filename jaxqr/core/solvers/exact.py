@@ -9,10 +9,9 @@ from jaxqr.core.data import Data, Fit, Start
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.numerics.rows import padded_size, scramble
 from jaxqr.core.pilot import bandwidth_rule
-from jaxqr.core.solvers import newton, simplex, wide
+from jaxqr.core.solvers import certificate, newton, simplex, wide
 from jaxqr.core.solvers.curvature import Metric, design_metric
-from jaxqr.core.solvers.simplex import PINNED, Pairs, Vertex, Walk
-from jaxqr.core.solvers.working_set import descend_nearby, marked, working_rows
+from jaxqr.core.solvers.simplex import PINNED, Pairs, Vertex, Walk, marked
 from jaxqr.core.status import Status, first_failure
 from jaxqr.core.tolerances import tolerances
 
@@ -25,9 +24,7 @@ _COMPOSITE_SHARE = 0.35
 # The loss is tilted by this share of the lightest row's weight, in a fixed direction. That is far
 # below what could outweigh a row, and leaves one lowest vertex where the loss itself has many.
 _TILT = 1e-6
-# The certificate allows the dual point this many times the rounding that the pivots allow it.
-_CERTIFICATE_SLACK = 100
-_FITTED_ROUNDINGS = 8
+_BOUNDS_SLACK = 100  # a score may pass its bounds by this multiple of what the pivots allow
 
 
 def solve_exact(data: Data, start: Start, intercept: bool, near: bool = False) -> tuple[Fit, Array]:
@@ -48,6 +45,12 @@ def _basis_residuals(root: tuple[Array, Array], args: tuple[Array, ...]) -> tupl
     return gaps[: intercepts.shape[0]], gaps[intercepts.shape[0] :]
 
 
+class _Target(NamedTuple):
+    y: Array  # (K, n) each pair's residual at the origin
+    scale: Array
+    size: Array  # of the origin's fitted values
+
+
 class _Proof(NamedTuple):
     """A vertex, solved on the true y."""
 
@@ -66,25 +69,24 @@ class _Answer(NamedTuple):
 
 def _solve(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, Array, Array]:
     (n, p), levels = data.X.shape, data.taus.shape[0]
-    data, centred = data._replace(X=start.centred(data.X)), start._replace(centre=None)
+    data = data._replace(X=start.centred(data.X))
+    metric = design_metric(data, intercept, start.centre)
     if wide.is_wide(n, p) and n * levels >= p + levels:
-        origin, proof = _through_the_interior(data, centred, intercept)
-        fit, members, unique = (
-            _finished(data, origin, proof),
-            proof.walk.vertex.members,
-            proof.unique,
-        )
+        answer = _by_interior_point(data, start, metric, intercept)
     else:
-        fit, members, unique, _ = _by_pivots(data, centred, intercept, near)
-    return fit._replace(intercepts=start.uncentred(fit.intercepts, fit.slopes)), members, unique
+        answer = _by_pivots(data, start, metric, intercept, near)
+    fit = answer.fit._replace(intercepts=start.uncentred(*answer.fit[:2]))
+    return fit, answer.members, answer.unique
 
 
 def _finished(data: Data, origin: Fit, proof: _Proof) -> Fit:
     """The start may be far larger than the answer, and its rounding with it: refine once."""
     xp, levels, vertex = namespace(data.y), data.taus.shape[0], proof.walk.vertex
-    found = xp.concatenate(origin[:2]) + proof.move
+    found, rows = xp.concatenate(origin[:2]) + proof.move, vertex.members[1]
     missed = _basis_residuals((found[:levels], found[levels:]), (data.X, data.y, vertex.members))
-    found = found - vertex.inverse @ xp.concatenate(missed)
+    # No refinement reaches the exact zeros of a fit through rows that are all 0.
+    all_zero = ((rows == PINNED) | (data.y[rows] == 0)).all()
+    found = xp.where(all_zero, 0, found - vertex.inverse @ xp.concatenate(missed))
     status = first_failure(
         (_hopeless(origin), origin.status), (~proof.certified, Status.OUT_OF_STEPS)
     )
@@ -95,24 +97,23 @@ def _hopeless(origin: Fit) -> Array:
     return (origin.status == int(Status.NOT_FINITE)) | (origin.status == int(Status.SINGULAR))
 
 
-def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> _Answer:
+def _by_pivots(data: Data, start: Start, metric: Metric, intercept: bool, near: bool) -> _Answer:
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
     if levels > 1 or not (near or padded_size(n) * (p + 1) <= _FEW_CELLS):
         bandwidth = bandwidth_rule(start.scale, data) * (_COMPOSITE_SHARE if levels > 1 else 1)
-        first, metric = newton.minimise(data, bandwidth, start, newton.ROUGH, "logistic", intercept)
+        first = newton.minimise(data, bandwidth, start, metric, newton.ROUGH, "logistic", intercept)
     else:
-        first, metric = _plain_origin(data, start, intercept)
+        first = _plain_origin(data, start, metric, intercept)
     pairs, tilt = _pairs(data, metric, _TILT)
 
     def pivot_from(last: _Answer) -> _Answer:
         origin = last.fit
-        y, untied, resolution = _residuals(data, origin, start.scale)
+        target, untied = _target(data, origin, start.scale)
         vertex = _first_vertex(pairs, untied, intercept)
         residuals = marked(simplex.off_zero(untied - vertex.coefficients[:levels, None]), vertex)
         walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
-        if size := working_rows(n, p, levels):
-            walk = descend_nearby(walk, pairs, untied, start.scale, size)
-        proof = _certify(simplex.descend(walk, pairs), pairs, y, resolution, tilt)
+        walk = simplex.descend_nearby(walk, pairs, untied, start.scale)
+        proof = _certify(simplex.descend(walk, pairs), pairs, target, tilt)
         # Residuals from a start this far off lack the digits that tell the rows apart.
         far = (abs(proof.move) * pairs.units).max() > _FARTHEST_START * start.scale
         rounds_left = (last.rounds_left - 1) * far.astype(xp.int32)
@@ -124,32 +125,33 @@ def _by_pivots(data: Data, start: Start, intercept: bool, near: bool) -> _Answer
     return xp.while_loop(lambda answer: answer.rounds_left > 0, pivot_from, unsolved)
 
 
-def _through_the_interior(data: Data, start: Start, intercept: bool) -> tuple[Fit, _Proof]:
+def _by_interior_point(data: Data, start: Start, metric: Metric, intercept: bool) -> _Answer:
     """The interior point's scores prove the nearest vertex, even among ties. Else pivots go on."""
-    xp, (origin, metric) = namespace(data.y), _plain_origin(data, start, intercept)
+    xp, origin = namespace(data.y), _plain_origin(data, start, metric, intercept)
     pairs, tilt = _pairs(data, metric, 0)
     origin, scores = wide.approach(pairs, data.y, origin, start.scale, intercept)
-    y, untied, resolution = _residuals(data, origin, start.scale)
+    target, untied = _target(data, origin, start.scale)
 
     vertex, usable = wide.nearest_vertex(pairs, untied, start.scale, intercept)
     vertex = xp.branch(usable, lambda: vertex, lambda: _first_vertex(pairs, untied, intercept))
     residuals = marked(simplex.off_zero(untied - pairs.fitted(vertex.coefficients)), vertex)
     walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
-    proof = _certify(walk, pairs, y, resolution, tilt, xp.where(residuals == 0, 0, scores))
+    proof = _certify(walk, pairs, target, tilt, xp.where(residuals == 0, 0, scores))
 
     def pivot(proof: _Proof, given: tuple) -> _Proof:
         return _certify(simplex.descend(proof.walk, given[0]), *given)
 
-    return origin, xp.redo_unless(proof.certified, proof, pivot, (pairs, y, resolution, tilt))
+    proof = xp.redo_unless(proof.certified, proof, pivot, (pairs, target, tilt))
+    members = proof.walk.vertex.members
+    return _Answer(_finished(data, origin, proof), members, proof.unique, xp.int32(0))
 
 
-def _plain_origin(data: Data, start: Start, intercept: bool) -> tuple[Fit, Metric]:
+def _plain_origin(data: Data, start: Start, metric: Metric, intercept: bool) -> Fit:
     """The start's slopes, and the quantiles of its residuals."""
     _, valid = newton.residual_data(data, start, start.scale)
-    metric = design_metric(data, intercept)
     status = first_failure((~valid, Status.NOT_FINITE), (~metric.full_rank, Status.SINGULAR))
     intercepts = newton.starting_intercepts(data, start) * int(intercept)
-    return Fit(intercepts, start.slopes, status, namespace(data.y).int32(0)), metric
+    return Fit(intercepts, start.slopes, status, namespace(data.y).int32(0))
 
 
 def _pairs(data: Data, metric: Metric, share: float) -> tuple[Pairs, Array]:
@@ -168,8 +170,8 @@ def _fixed_direction(size: int, dtype: Any) -> np.ndarray:
     return (1 + scramble(np.arange(size), dtype)) / 2
 
 
-def _residuals(data: Data, origin: Fit, scale: Array) -> tuple[Array, Array, Array]:
-    """Each pair's residual, the same with ties broken, and how well a residual is known.
+def _target(data: Data, origin: Fit, scale: Array) -> tuple[_Target, Array]:
+    """What is left to fit from the origin, and its y with ties broken.
 
     Ties would stall the pivots. They are broken in the 11th digit, for the choice of basis only.
     """
@@ -185,7 +187,7 @@ def _residuals(data: Data, origin: Fit, scale: Array) -> tuple[Array, Array, Arr
         return (data.weights[rows] @ abs(fitted),), (y, untied)
 
     (size,), (y, untied) = xp.in_blocks(in_block, *data.work)
-    return y, untied, small.negligible * scale + _FITTED_ROUNDINGS * small.rounding * size
+    return _Target(y, scale, size), untied
 
 
 def _first_vertex(pairs: Pairs, y: Array, intercept: bool) -> Vertex:
@@ -211,14 +213,13 @@ def _first_vertex(pairs: Pairs, y: Array, intercept: bool) -> Vertex:
 
 
 def _certify(
-    walk: Walk, pairs: Pairs, y: Array, resolution: Array, tilt: Array, given: Array | None = None
+    walk: Walk, pairs: Pairs, target: _Target, tilt: Array, given: Array | None = None
 ) -> _Proof:
     """Solve the basis on the true y, and test its optimality without trusting the updated B⁻¹.
 
-    The signs off the basis, or the `given` scores, with u on it, make a dual point. If that is
-    feasible, the duality gap is what the pairs whose residual has the other sign add to the loss.
+    The scores are u on the basis, and elsewhere the walk's own or those that are `given`.
     """
-    xp, vertex, small, levels = namespace(y), walk.vertex, tolerances(y.dtype), y.shape[0]
+    xp, vertex, y = namespace(target.y), walk.vertex, target.y
     level, row = vertex.members
     basis = pairs.design(level, row)
     missed = xp.where(row != PINNED, y[level, row], 0) - basis @ vertex.coefficients
@@ -227,20 +228,19 @@ def _certify(
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         residuals = y[:, rows] - pairs.fitted(coefficients, rows)
         scores = pairs.scores(walk.residuals[:, rows], rows) if given is None else given[:, rows]
-        losses = pairs.scores(residuals, rows) * residuals
-        return (
-            pairs.score_sums(scores, rows),
-            losses.sum(),
-            (losses - scores * residuals).sum(),
-        ), ()
+        sums = certificate.loss_and_gap(
+            residuals, scores, pairs.taus[:, None], pairs.weights[:, rows]
+        )
+        return (pairs.score_sums(scores, rows), sums), ()
 
-    score_sums, loss, gap = xp.in_blocks(in_block, *pairs.work)[0]
+    score_sums, sums = xp.in_blocks(in_block, *pairs.work)[0]
     gradient = pairs.offset - score_sums
     duals = gradient @ vertex.inverse
     duals = duals + (gradient - duals @ basis) @ vertex.inverse
-    balanced = (abs(gradient - duals @ basis) <= small.negligible * pairs.units).all()
+    imbalance = (gradient - duals @ basis) / pairs.units
+    size = target.size + abs(coefficients) @ pairs.units
+    optimal = certificate.is_optimal(sums, imbalance, y.shape[0], target.scale, size)
     excess, sensitivity = simplex.violations(vertex, duals), simplex.sensitivities(vertex, pairs)
-    slack = _CERTIFICATE_SLACK * simplex.rounding(walk.steps, y.dtype)
-    closed = gap <= small.certificate * loss + resolution * levels
-    optimal = (level != PINNED).all() & balanced & (excess <= slack * sensitivity).all() & closed
+    slack = _BOUNDS_SLACK * simplex.rounding(walk.steps, y.dtype)
+    optimal &= (level != PINNED).all() & (excess <= slack * sensitivity).all()
     return _Proof(walk, coefficients, optimal, (excess < -(slack + tilt) * sensitivity).all())

@@ -95,10 +95,15 @@ def minimise(
     return xp.iterate(_step, first, task, work=_ARRAYS_PER_STEP * over.size)
 
 
+def nearness(point: Point, scale: Array) -> Array:
+    """How far each pair's score is from its bounds, over how far the pair is from the fit."""
+    room = namespace(point.over).minimum(point.rise, point.fall)
+    return room * scale / abs(point.over - point.under)
+
+
 def is_on_fit(point: Point, scale: Array) -> Array:
     """Whether every optimum passes through each pair, whose score then keeps off its bounds."""
-    room = namespace(point.over).minimum(point.rise, point.fall)
-    return room * scale > abs(point.over - point.under)
+    return nearness(point, scale) > 1
 
 
 def scores(point: Point, taus: Array) -> Array:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from jaxqr.core.data import Data, Fit, Start
 from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.rows import scramble
 from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.core.solvers.curvature import (
     Gradient,
     Hessian,
     Metric,
     derivatives,
-    design_metric,
     hessian_rows,
 )
 from jaxqr.core.status import Status, first_failure
@@ -50,6 +50,7 @@ class _Task(NamedTuple):
     metric: Metric
     deviations: Array
     tolerance: Array
+    uniforms: Array | None  # by row, where the Hessian is that of a sample
 
 
 class _Search(NamedTuple):
@@ -75,10 +76,10 @@ class _Direction(NamedTuple):
     lengths: Array  # (K + 1,) how far the step moves a row at each level, then `shift`
 
 
-def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | None) -> _State:
-    search, xp = state.search, namespace(task.data.y)
+def _step(state: _State, task: _Task, kernel: str, intercept: bool) -> _State:
+    search, xp, sampled = state.search, namespace(task.data.y), task.uniforms is not None
     point = search.base + search.move
-    gradient, curvature = derivatives(task.data, point, search.width, kernel, rows)
+    gradient, curvature = derivatives(task.data, point, search.width, kernel, task.uniforms)
     gradient, curvature = (gradient[0] * int(intercept), gradient[1]), curvature.holding(intercept)
     flat = xp.concatenate(gradient)
     left = xp.choose(search.descent < 0, flat @ search.move / search.descent, 0 * search.descent)
@@ -88,7 +89,7 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
     slope_norm = xp.sqrt(abs(gradient[1] @ task.metric.inverse @ gradient[1]))
     direction = _damped_step(gradient, slope_norm, curvature, task.metric, radius / search.width)
     errors = _gradient_errors(task, gradient[0], slope_norm, curvature, point / search.width)
-    if kernel == "logistic" and rows is None:
+    if kernel == "logistic" and not sampled:
         # The logistic density changes by at most its own size over a bandwidth, so an exact step of
         # δ bandwidths leaves about δ of the gradient. That spares the pass which would confirm it.
         # A rare or heavy-tailed column moves its own rows further than the rest.
@@ -108,7 +109,7 @@ def _step(state: _State, task: _Task, kernel: str, intercept: bool, rows: int | 
             accepted, lambda: _advance(search, direction, flat), lambda: _backtrack(search, left)
         ),
     )
-    limit = _MOST_STEPS if rows is None else _MOST_SAMPLED_STEPS
+    limit = _MOST_SAMPLED_STEPS if sampled else _MOST_STEPS
     return _State(search, state.steps + 1, converged | xp.isnan(error) | (state.steps >= limit))
 
 
@@ -187,12 +188,12 @@ def starting_intercepts(data: Data, start: Start) -> Array:
     """
     few, taus, offset = data.subsample(_STARTING_ROWS), data.taus, data.gradient_offset
     balanced = taus if offset is None else taus - offset[: taus.shape[0]]
-    return weighted_quantiles(few.y - start.centred(few.X) @ start.slopes, few.weights, balanced)
+    return weighted_quantiles(few.y - few.X @ start.slopes, few.weights, balanced)
 
 
 def residual_data(data: Data, start: Start, unit: Array) -> tuple[Data, Array]:
-    """X centred and y less the start, in `unit`s; and whether all the inputs are in range."""
-    xp, X = namespace(data.y), start.centred(data.X)
+    """With y less the start, in `unit`s; and whether all the inputs are in range."""
+    xp, X = namespace(data.y), data.X
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         y = (data.y[rows] - X[rows] @ start.slopes) / unit
@@ -200,20 +201,27 @@ def residual_data(data: Data, start: Start, unit: Array) -> tuple[Data, Array]:
 
     (faults,), (y,) = xp.in_blocks(in_block, *X.shape)
     valid = (faults == 0) & ((data.taus > 0) & (data.taus < 1)).all() & (unit > 0) & (unit < xp.inf)
-    return data._replace(X=X, y=y), valid
+    return data._replace(y=y), valid
 
 
 def minimise(
-    data: Data, bandwidth: Array, start: Start, tolerance: float, kernel: str, intercept: bool
-) -> tuple[Fit, Metric]:
+    data: Data,
+    bandwidth: Array,
+    start: Start,
+    metric: Metric,
+    tolerance: float,
+    kernel: str,
+    intercept: bool,
+) -> Fit:
     """Run until the gradient is within `tolerance` of its own standard error.
 
-    The last iterate is returned whatever the status, with the metric of the centred X.
+    X is already centred. The last iterate is returned whatever the status.
     """
     xp, (n, p), levels = namespace(data.y), data.X.shape, data.taus.shape[0]
     scaled, valid = residual_data(data, start, bandwidth)
-    metric = design_metric(scaled, intercept)
-    task = _Task(scaled, metric, gradient_deviations(data), xp.asarray(tolerance, data.y.dtype))
+    task = _Task(
+        scaled, metric, gradient_deviations(data), xp.asarray(tolerance, data.y.dtype), None
+    )
 
     base = xp.concatenate(
         [starting_intercepts(data, start) / bandwidth * int(intercept), 0 * start.slopes]
@@ -224,14 +232,17 @@ def minimise(
     search = _Search(base, xp.zeros_like(base), 0 * width, radius, width)
     state = _State(search, xp.int32(0), ~(valid & metric.full_rank))
 
-    def run(state: _State, task: _Task, rows: int | None = None) -> _State:
-        step = partial(_step, kernel=kernel, intercept=intercept, rows=rows)
+    def run(state: _State, task: _Task) -> _State:
+        step = partial(_step, kernel=kernel, intercept=intercept)
         return xp.iterate(step, state, task, work=n * (levels + p))
 
-    rows = hessian_rows(data)
-    limit = _MOST_STEPS if rows is None or tolerance < ROUGH else _MOST_SAMPLED_STEPS
-    state = run(state, task, rows)
-    if rows is not None and tolerance < ROUGH:
+    def draw(rows: slice) -> tuple[tuple, tuple]:
+        return (), (scramble(positions[rows], data.y.dtype),)
+
+    sampled, positions = hessian_rows(data) is not None, xp.arange(n, dtype=xp.uint32)
+    limit = _MOST_SAMPLED_STEPS if sampled and tolerance >= ROUGH else _MOST_STEPS
+    state = run(state, task._replace(uniforms=xp.in_blocks(draw, n, 4)[1][0]) if sampled else task)
+    if sampled and tolerance < ROUGH:
         # A sample can miss the few rows that decide a rare column.
         resumed = state._replace(done=state.steps <= _MOST_SAMPLED_STEPS)
         state = xp.redo_unless(resumed.done, resumed, run, task)
@@ -244,4 +255,4 @@ def minimise(
         (~xp.isfinite(found + state.search.move).all(), Status.NOT_FINITE),
         (state.steps > limit, Status.OUT_OF_STEPS),
     )
-    return Fit(start.uncentred(found[:levels], slopes), slopes, status, state.steps), metric
+    return Fit(found[:levels], slopes, status, state.steps)

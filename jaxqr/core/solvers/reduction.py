@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics import Array, eager, namespace
 from jaxqr.core.tolerances import tolerances
 
 MOST_ROUNDS = 5
+# A solve on some of the pairs that takes longer most likely lacks those that would bound it.
+MOST_INTERIOR_STEPS = 60
 _WIDENING = 3
 # Past this share of the pairs, choosing among them costs more than it saves.
 _LARGEST_SHARE = 0.5
@@ -50,9 +52,10 @@ def distances_of(residuals: Array, leverage: Array, scale: Array) -> Array:
     return abs(residuals) * (namespace(residuals).rsqrt(leverage) / scale)
 
 
-def solve_near(distances: Distances, refit: Refit, start: Round, size: int, rounds: int) -> Round:
+def solve_near(
+    xp: Any, distances: Distances, refit: Refit, start: Any, size: int, rounds: int = MOST_ROUNDS
+) -> Round:
     """Up to so many rounds, each on `size` places of every line. Shapes are fixed, so it traces."""
-    xp = namespace(start.optimal)
 
     def unfinished(state: tuple[Round, Array]) -> Array:
         return ~(state[0].optimal | state[0].strayed) & (state[1] < rounds)
@@ -61,7 +64,7 @@ def solve_near(distances: Distances, refit: Refit, start: Round, size: int, roun
         fit = state[0].fit
         return refit(fit, Near(*xp.nearest_rows(distances(fit), size))), state[1] + 1
 
-    first = start, xp.int32(0)
+    first = Round(start, xp.bool_(False), xp.bool_(False)), xp.int32(0)
     return (next_round(first) if rounds == 1 else xp.while_loop(unfinished, next_round, first))[0]
 
 
@@ -73,8 +76,7 @@ def solve_widening(distances: Distances, refit: Refit, start: Any, size: int) ->
     first = distances(start)
     tied = int((first <= tolerances(first.dtype).half_digits).sum())
     while tied + size <= _LARGEST_SHARE * first.size:
-        unsolved = Round(start, np.False_, np.False_)
-        found = solve_near(distances, refit, unsolved, tied + size, MOST_ROUNDS)
+        found = solve_near(eager, distances, refit, start, tied + size)
         if found.optimal:
             return found.fit
         size = _WIDENING * (tied + size) - tied

@@ -4,12 +4,14 @@ A pair (k, i) is row i at level k, with the design row z = (e_k, x_i); these are
 vertex passes through K + p pairs, its basis B, whose residuals are held at exactly 0. With G the
 gradient of the other pairs' loss, it is optimal when each entry of u = G'B⁻¹ lies between
 w(τ − 1) and wτ. Otherwise a pair that breaks its bounds leaves, the fit slides along that column
-of B⁻¹ to the line's minimum, and the pair that it meets there enters.
+of B⁻¹ to the line's minimum, and the pair that it meets there enters. On many rows, the pivots
+first run among the pairs near the fit.
 """
 
 from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.solvers import reduction
 from jaxqr.core.tolerances import tolerances
 
 # In place of a row: a coefficient pinned to its start, until a pair replaces it or for good.
@@ -19,6 +21,14 @@ _SPARE_PIVOTS, _PIVOTS_PER_COEFFICIENT = 200, 50
 # On many columns, measuring every edge would cost more than the rest of a pivot.
 _MEASURED_EDGES = 32
 _FEW_PAIRS = 16
+# Sampling error moves a fit across about √(np) rows. A level keeps this multiple of them in play.
+# A composite fit starts nearer to its answer.
+_MARGIN, _COMPOSITE_MARGIN = 2.5, 1.8
+_FEWEST_IN_PLAY, _PAIRS_PER_SLOPE = 8, 8
+# Choosing the near pairs pays from so many pairs, and where it leaves under this share of them.
+_FEWEST_TO_CHOOSE_FROM, _LARGEST_SHARE = 1500, 1 / 4
+# On this many rows, pivoting among all of them is cheaper than a second round.
+_FEW_ROWS = 2048
 
 
 class Pairs(NamedTuple):
@@ -89,6 +99,12 @@ class Walk(NamedTuple):
 def off_zero(residuals: Array) -> Array:
     least = tolerances(residuals.dtype).underflow
     return namespace(residuals).where(residuals == 0, least, residuals)
+
+
+def marked(residuals: Array, vertex: Vertex) -> Array:
+    """Residuals of all pairs, none of them 0, with zeros put on the basis."""
+    level, row = vertex.members
+    return namespace(residuals).zeroed(residuals, level, row, row != PINNED)
 
 
 def violations(vertex: Vertex, duals: Array) -> Array:
@@ -189,3 +205,52 @@ def descend(walk: Walk, pairs: Pairs) -> Walk:
     limit = walk.steps + _SPARE_PIVOTS + _PIVOTS_PER_COEFFICIENT * pairs.units.shape[0]
     work = walk.residuals.size * 2 + pairs.X.size
     return namespace(walk.residuals).iterate(_pivot, walk, (pairs, limit), work=work)
+
+
+def descend_nearby(walk: Walk, pairs: Pairs, y: Array, scale: Array) -> Walk:
+    """Pivots on each level's nearest rows. The result is `done` if it is optimal for all pairs."""
+    xp, (levels, n), p = namespace(y), y.shape, pairs.X.shape[1]
+    crossed, margin = (n * (p + 1) / levels) ** 0.5, _COMPOSITE_MARGIN if levels > 1 else _MARGIN
+    size = max(_FEWEST_IN_PLAY, round(margin * crossed), _PAIRS_PER_SLOPE * p // levels)
+    if size >= _LARGEST_SHARE * n or y.size <= _FEWEST_TO_CHOOSE_FROM:
+        return walk
+
+    def distances(at: tuple[Walk, Array]) -> Array:
+        def in_block(rows: slice) -> tuple[tuple, tuple]:
+            leverage = 1 + xp.row_squares(pairs.X[rows], 1 / pairs.metric.diagonal())
+            found = reduction.distances_of(at[0].residuals[:, rows], leverage[None, :], scale)
+            return (), (xp.where(pairs.weights[:, rows] > 0, found, xp.inf),)
+
+        return xp.in_blocks(in_block, *pairs.work)[1][0]
+
+    def refit(at: tuple[Walk, Array], near: reduction.Near) -> reduction.Round:
+        (walk, gradient), rows = at, near.places
+        X = xp.take(pairs.X, rows[0] if levels == 1 else rows, axis=0)
+        weights = xp.where(near.filled, xp.take_along_axis(pairs.weights, rows, axis=1), 0)
+        part, residuals = (
+            pairs._replace(X=X, weights=weights, rows=rows),
+            xp.take_along_axis(walk.residuals, rows, axis=1),
+        )
+        part = part._replace(offset=gradient + part.score_sums(part.scores(residuals)))
+        vertex, _, steps, _ = descend(walk._replace(residuals=residuals), part)
+
+        residuals = _residuals_at(vertex, pairs, y)
+        gradient = pairs.gradient(residuals)
+        excess = violations(vertex, gradient @ vertex.inverse)
+        slack = rounding(steps, y.dtype) * sensitivities(vertex, pairs)
+        done = walk.done | ~must_leave(vertex, excess, slack).any()
+        # Pivots stop at a vertex when they run out of pairs, and that is always a fair start.
+        return reduction.Round((Walk(vertex, residuals, steps, done), gradient), done, done & False)
+
+    start, rounds = (
+        (walk, pairs.gradient(walk.residuals)),
+        1 if n <= _FEW_ROWS else reduction.MOST_ROUNDS,
+    )
+    return reduction.solve_near(xp, distances, refit, start, size, rounds).fit[0]
+
+
+def _residuals_at(vertex: Vertex, pairs: Pairs, y: Array) -> Array:
+    def in_block(rows: slice) -> tuple[tuple, tuple]:
+        return (), (off_zero(y[:, rows] - pairs.fitted(vertex.coefficients, rows)),)
+
+    return marked(namespace(y).in_blocks(in_block, *pairs.work)[1][0], vertex)

@@ -5,7 +5,7 @@ from functools import partial
 from jaxqr.core.data import Data, Fit, Start
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
-from jaxqr.core.solvers.curvature import gradient, gradient_sums, hessian
+from jaxqr.core.solvers.curvature import design_metric, gradient, gradient_sums, hessian
 from jaxqr.core.solvers.newton import minimise
 from jaxqr.core.tolerances import tolerances
 
@@ -23,12 +23,14 @@ def solve_smoothed(
     """`fit_smoothed` from a given start."""
     get_kernel(kernel)
     xp, tolerance = namespace(data.y), tolerance or tolerances(data.y.dtype).gradient
-    frozen: tuple[Data, Array, Start] = xp.stop_gradient((data, bandwidth, start))
-    fit, _ = minimise(*frozen, tolerance, kernel, intercept)
+    fixed, width, start = xp.stop_gradient((data, bandwidth, start))
+    fixed = fixed._replace(X=start.centred(fixed.X))
+    metric = design_metric(fixed, intercept, start.centre)
+    fit = minimise(fixed, width, start, metric, tolerance, kernel, intercept)
     intercepts, slopes = xp.implicit_root(
         partial(_gradient, kernel, intercept),
         partial(_solve_linear, kernel, intercept),
-        (fit.intercepts, fit.slopes),
+        (start.uncentred(fit.intercepts, fit.slopes), fit.slopes),
         (data, bandwidth),
         fit.status == 0,
     )

@@ -27,13 +27,18 @@ def is_wide(n: int, p: int) -> bool:
     return p >= _FEWEST_COLUMNS and padded_size(n) <= p * max(_ROWS_PER_COLUMN, p)
 
 
-class _Dense(NamedTuple):
+class DenseColumns(NamedTuple):
     """Intercepts and X, as `interior.Columns`."""
 
     X: Array
     rough_X: Array  # in float32, whose products take half the time
     offset: Array  # (K + p,)
     held: Array  # added to the intercepts' curvature: infinite where they stay at 0
+
+    @classmethod
+    def of(cls, X: Array, offset: Array, intercept: bool) -> "DenseColumns":
+        xp = namespace(X)
+        return cls(X, X.astype(xp.float32), offset, xp.asarray(0 if intercept else xp.inf, X.dtype))
 
     def zeros(self) -> Array:
         return namespace(self.offset).zeros_like(self.offset)
@@ -74,11 +79,7 @@ def approach(
 ) -> tuple[Fit, Array]:
     """A point within rounding of the optimum, and the pairs' scores there."""
     xp, levels, mean = namespace(y), pairs.taus.shape[0], pairs.weights.mean()
-    held = xp.asarray(0 if intercept else xp.inf, y.dtype)
-    columns, taus = (
-        _Dense(pairs.X, pairs.X.astype(xp.float32), pairs.offset / mean, held),
-        pairs.taus[:, None],
-    )
+    columns, taus = DenseColumns.of(pairs.X, pairs.offset / mean, intercept), pairs.taus[:, None]
     residuals = y[None, :] - columns.fitted(xp.concatenate(origin[:2]))
     scale = xp.void_unless(origin.status == 0, scale)
     point = interior.minimise(columns, residuals, taus, pairs.weights / mean, scale)

@@ -113,11 +113,11 @@ def fit_effects(
         kept = (own > 0) & groups.by_row(seen)
         panel = Panel(arranged.X, arranged.y, own, groups).keeping(kept)
         tasks, status = _tasks(problem, panel), _status_of(arranged, weights, panel)
-        if status == Status.OK and len(panel.y):
+        if status == Status.OK and panel.y.any():
             starts = start.lines if start and start.estimate.status == Status.OK else []
             lines = list(starmap(solve_line, zip_longest(tasks, starts)))
         else:
-            lines = [_unsolved(task, status) for task in tasks]
+            lines = [_line_of_zeros(task, status) for task in tasks]
         found = _in_user_units(problem, arranged, weights, seen, tasks, lines)
     return Absorbed(*found, panel, lines, arranged.order[kept], arranged.rotation)
 
@@ -141,7 +141,7 @@ def _status_of(arranged: Arranged, weights: np.ndarray, panel: Panel) -> Status:
     return Status.OK
 
 
-def _unsolved(task: Task, status: Status) -> Line:
+def _line_of_zeros(task: Task, status: Status) -> Line:
     (p, n), levels, effects = task.panel.X.shape, len(task.taus), 0.0 * task.panel.groups.sizes
     return Line(
         effects, np.zeros(levels), np.zeros(p), np.zeros((levels, n)), 1, True, effects, status

@@ -23,8 +23,6 @@ _MARGIN = 3
 _KEPT_PER_NEAR_PAIR = 2.5  # with its anchor, and the pair above that
 _LARGEST_SHARE = 0.5  # of the pairs, in the smaller problems together
 _RUN = 256  # A subsample takes runs of so many rows, which cut few groups short.
-# A reduced problem that takes longer most likely lacks the pairs that would bound it.
-_MOST_REDUCED_STEPS = 60
 
 
 def solve_line(task: Task, start: Line | None = None) -> Line:
@@ -84,7 +82,13 @@ def _refit(move: float, at: Anchored, near: reduction.Near) -> reduction.Round:
     """`move` is about how far the residuals will move."""
     part, scale = at.part(near), at.line.scale
     point = interior.minimise(
-        part.columns, part.residuals, part.taus, part.weights, move, _MOST_REDUCED_STEPS, near=True
+        part.columns,
+        part.residuals,
+        part.taus,
+        part.weights,
+        move,
+        reduction.MOST_INTERIOR_STEPS,
+        near=True,
     )
     if not point.gap < _SMALL.certificate:
         return reduction.Round(at, optimal=np.False_, strayed=np.True_)

@@ -8,18 +8,23 @@ import numpy as np
 
 from jaxqr.core.data import weigh_levels
 from jaxqr.core.numerics.eager import group_sums
+from jaxqr.core.solvers import interior
+from jaxqr.core.solvers.wide import DenseColumns
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size, level_covariance
 from jaxqr.estimation.penalised.lasso import quietly
 from jaxqr.estimation.penalised.path import Trace, Tracer
 from jaxqr.estimation.penalised.penalties import Penalty
+from jaxqr.estimation.penalised.solved import failure
 from jaxqr.estimation.problem import Problem
 from jaxqr.machine import cores
 from jaxqr.runtime.limits import max_cells
 
-_ROUNDINGS = 16
+# Criteria are equal if they differ by less than this share of their range, plus rounding.
+_EQUAL_SHARE, _ROUNDINGS = 1e-6, 16
 _FEWEST_THREADED_CELLS, _COPIES_PER_FOLD = 2**18, 3
-_FAR = 5  # times the residuals' scale
+# How far beyond all the fits a y may count: in the residuals' scales, and in those of y itself.
+_BIC_REACH, _HELD_OUT_REACH = 5, 1e6
 _MOST_COLUMNS_PER_ROW = 0.5  # beyond this a loss near 0 would win, whatever the charge
 
 
@@ -29,19 +34,25 @@ def fitted_values(trace: Trace, X: np.ndarray) -> np.ndarray:
     return trace.slopes @ X.T if used.mean() > 0.5 else trace.slopes[:, used] @ X[:, used].T
 
 
-def row_losses(
-    trace: Trace, problem: Problem, rows: np.ndarray | slice, reach: float = np.inf
+def residuals_within(
+    reach: float, trace: Trace, problem: Problem, rows: np.ndarray | slice
 ) -> np.ndarray:
-    """The mean check loss over levels, as strengths by rows.
+    """y − x'β, as strengths by rows, with each y drawn in to `reach` beyond all its fits.
 
-    A y further than `reach` from every fit is drawn in to that distance. That takes one amount off
-    its loss at every strength, and so changes no difference between them.
+    That takes one amount off its loss at every strength, and so changes no difference between them.
     """
-    fitted, y = fitted_values(trace, problem.X[rows]), problem.y[rows]
-    counted = trace.intercepts[:, _shares(problem) > 0]
+    fitted, counted = (
+        fitted_values(trace, problem.X[rows]),
+        trace.intercepts[:, _shares(problem) > 0],
+    )
     lowest = (fitted + counted.min(axis=1, keepdims=True)).min(axis=0)
     highest = (fitted + counted.max(axis=1, keepdims=True)).max(axis=0)
-    residuals, losses = np.clip(y, lowest - reach, highest + reach) - fitted, np.zeros_like(fitted)
+    return np.clip(problem.y[rows], lowest - reach, highest + reach) - fitted
+
+
+def row_losses(residuals: np.ndarray, trace: Trace, problem: Problem) -> np.ndarray:
+    """The mean check loss over levels, as strengths by rows."""
+    losses = np.zeros_like(residuals)
     for tau, share, intercepts in zip(
         problem.taus, _shares(problem), trace.intercepts.T, strict=True
     ):
@@ -63,7 +74,8 @@ def bic(problem: Problem, trace: Trace, scale: float) -> np.ndarray:
     showed in its logarithm.
     """
     shares, p = problem.weights / problem.weights.sum(), problem.X.shape[1]
-    loss = row_losses(trace, problem, slice(None), _FAR * scale) @ shares
+    residuals = residuals_within(_BIC_REACH * scale, trace, problem, slice(None))
+    loss = row_losses(residuals, trace, problem) @ shares
     loss = np.maximum(loss, tolerances(loss.dtype).negligible * scale)
     rows, slopes = effective_size(shares), np.count_nonzero(trace.slopes, axis=1)
     criterion = 2 * rows * np.log(loss) / _inflation(problem.taus, _shares(problem)) + slopes * (
@@ -83,9 +95,10 @@ def _inflation(taus: np.ndarray, shares: np.ndarray) -> float:
 
 
 def first_least(criterion: np.ndarray) -> int:
-    """The greatest strength at which a criterion is least, up to rounding."""
-    least = criterion.min()
-    return int(np.argmax(criterion <= least + _ROUNDINGS * np.spacing(abs(least))))
+    """The greatest strength at which a criterion is least, up to the solvers' precision."""
+    least, spread = criterion.min(), np.ptp(criterion[np.isfinite(criterion)])
+    equal = _EQUAL_SHARE * spread + _ROUNDINGS * np.spacing(abs(least))
+    return int(np.argmax(criterion <= least + equal))
 
 
 def random_folds(problem: Problem, count: int, seed: int) -> np.ndarray:
@@ -114,6 +127,9 @@ def held_out_losses(
 
     Each fold gives its rows zero weight, and the deviations, the adaptive weights and the scale are
     all taken again, so that nothing leaks from them. Only the bandwidth stays.
+
+    A fold may hold all the rows that inform a free coefficient, as all those of one firm. That
+    coefficient is then fitted to the fold at each strength, and so plays no part in the choice.
     """
     losses, ended = np.empty((len(strengths), len(folds))), Event()
 
@@ -121,8 +137,12 @@ def held_out_losses(
         out, kept = folds == fold, folds != fold
         rest = replace(problem, X=problem.X[kept], y=problem.y[kept], weights=problem.weights[kept])
         with quietly(rest.X):
-            trace = Tracer(rest, penalty).trace(strengths, ended)
-            losses[:, out] = row_losses(trace, problem, out)
+            tracer = Tracer(rest, penalty)
+            trace, scale = tracer.trace(strengths, ended), tracer.scaling.scale
+            residuals = residuals_within(_HELD_OUT_REACH * scale, trace, problem, out)
+            if (unknown := tracer.unknown_directions(problem.X[out])).size:
+                residuals -= _fits_along(unknown, residuals, trace, problem, out, scale)
+            losses[:, out] = row_losses(residuals, trace, problem)
 
     with ThreadPoolExecutor(_workers(problem)) as pool:
         try:
@@ -136,3 +156,25 @@ def held_out_losses(
     if problem.clusters is not None:
         parts = group_sums(parts, problem.clusters, problem.clusters.max() + 1)
     return means, np.sqrt(np.square(parts).sum(axis=0))
+
+
+def _fits_along(
+    columns: np.ndarray,
+    residuals: np.ndarray,
+    trace: Trace,
+    problem: Problem,
+    rows: np.ndarray,
+    scale: float,
+) -> np.ndarray:
+    """By strength, the combination of the columns that gives these rows their least loss."""
+    counted, basis = _shares(problem) > 0, np.linalg.qr(columns)[0]
+    weights = np.outer(_shares(problem)[counted], problem.weights[rows])
+    design = DenseColumns.of(basis, np.zeros(counted.sum() + basis.shape[1]), intercept=False)
+    taus, fits = problem.taus[counted, None], []
+    for shared, intercepts in zip(residuals, trace.intercepts[:, counted], strict=True):
+        left = shared - intercepts[:, None]
+        point = interior.minimise(design, left, taus, weights / weights.mean(), scale)
+        if not point.gap < tolerances(left.dtype).half_digits:
+            raise failure()
+        fits.append(design.fitted(point.move)[0])
+    return np.array(fits)

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxqr.core.data import Data
 from jaxqr.core.numerics import eager
-from jaxqr.core.solvers import interior
+from jaxqr.core.solvers import interior, reduction
+from jaxqr.core.solvers.penalised.exact import Loss, loss_of
 from jaxqr.core.tolerances import tolerances
 
 _SMALL = tolerances(np.dtype(float))
@@ -22,7 +23,6 @@ _ATTEMPTS = np.array([1, 10])  # times that scale; another one takes another way
 # Above this gap, float32 serves for the normal equations, if it leaves them this share of a pivot.
 _ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-3, 1e-4
 _RIDGES = interior.RIDGE * _SMALL.rounding, _SMALL.negligible  # the second if the first fails
-_FITTED_ROUNDINGS = 64
 _CLEARLY_OFF = 0.01  # the nearness to 0 of a coefficient that is certainly not 0
 _CANDIDATES_PER_COEFFICIENT, _LEAST_MERIT = 1.5, 1e-6
 
@@ -40,9 +40,8 @@ class Answer(NamedTuple):
     coefficients: np.ndarray
     scores: np.ndarray  # of the part's pairs
     certified: bool
-    loose: np.ndarray  # of a vertex there or nearby: the coefficients that it does not hold at 0
+    unpinned: np.ndarray  # of a vertex there or nearby: the coefficients that it does not hold at 0
     through: np.ndarray  # and as many places among the pairs
-    steps: int
 
 
 class _Lines(NamedTuple):
@@ -107,68 +106,55 @@ class _Lines(NamedTuple):
         return root, (root.diagonal() ** 2 / diagonal).min()
 
 
-class _Loss(NamedTuple):
-    """By line."""
-
-    targets: np.ndarray
-    taus: np.ndarray
-    weights: np.ndarray
-
-    def closes(self, lines: _Lines, coefficients: np.ndarray, scores: np.ndarray) -> bool:
-        """Whether the duality gap is nothing beside the loss, or is only rounding."""
-        residuals, total = (
-            self.targets - lines.fitted(coefficients),
-            self.weights[len(coefficients) :].sum(),
-        )
-        losses = self.weights * residuals * (self.taus - (residuals < 0))
-        resolution = _FITTED_ROUNDINGS * _SMALL.rounding * (1 + abs(coefficients).sum())
-        allowed = _SMALL.constraint * min(losses.sum(), total) + resolution * total
-        return bool((losses - scores * residuals).sum() <= allowed)
-
-
-def solve_inside(part: Part, start: np.ndarray) -> Answer | None:
+def solve_by_interior_point(part: Part, start: np.ndarray) -> Answer | None:
     """None where the method does not converge, as when too many pairs are left out."""
     data, size, (level, row) = part.data, len(start), np.divmod(part.pairs, len(part.data.y))
     rows, places = np.unique(row, return_inverse=True)
-    weights = np.broadcast_to(data.pair_weights, (len(data.taus), len(data.y)))[level, row]
-    X, unit = data.X if len(rows) == len(data.y) else data.X[rows], weights.mean()
-    lines = _Lines(X, X.astype(np.float32), level, places, part.outside / unit)
-    loss = _Loss(
-        np.append(np.zeros(size), data.y[row]),
-        np.append(np.full(size, 0.5), data.taus[level]),
-        np.append(2 * part.costs, weights) / unit,
+    loss, X = (
+        loss_of(data, part.costs, level, row),
+        data.X[rows] if len(rows) < len(data.y) else data.X,
     )
+    unit = loss.weights[size:].mean()
+    lines = _Lines(X, X.astype(np.float32), level, places, part.outside / unit)
+    whole = len(row) == len(data.taus) * len(data.y)
+    steps = interior.MOST_STEPS if whole else reduction.MOST_INTERIOR_STEPS
     residuals = loss.targets - lines.fitted(start)
     typical = np.minimum(abs(residuals[size:]), _FAR).mean()
+
+    def is_optimal(coefficients: np.ndarray, scores: np.ndarray) -> bool:
+        left, imbalance = (
+            loss.targets - lines.fitted(coefficients),
+            lines.sums(scores / unit) * unit,
+        )
+        return bool(loss.is_least(coefficients, left, scores, imbalance, lines.levels))
+
     for scale in _ATTEMPTS * max(_SCALE_SHARE * typical, _LEAST_SCALE):
-        point = interior.minimise(lines, residuals, *loss[1:], scale, near=True)
+        point = interior.minimise(
+            lines, residuals, loss.taus, loss.weights / unit, scale, steps, near=True
+        )
         if not point.gap < _SMALL.quarter_digits:
             return None
-        # At least 1 for the lines on the fit, and less the further off it they are.
-        nearness = np.minimum(point.rise, point.fall) * scale / abs(point.over - point.under)
-        nearness = np.where(loss.weights > 0, nearness, 0)
-        scores, basis = loss.weights * (loss.taus - point.rise), _basis(lines, nearness)
-        # An imbalance adds to the gap only its product with the coefficients' own error.
-        balanced = abs(lines.sums(scores)).max() * unit <= _SMALL.half_digits
+        nearness = np.where(loss.weights > 0, interior.nearness(point, scale), 0)
+        scores, basis = loss.weights * interior.scores(point, loss.taus), _basis(lines, nearness)
         coefficients = _vertex(lines, loss, *basis)
-        closed = loss.closes(lines, coefficients, scores)
-        if not closed:  # The optimum is a whole face, and that vertex lies off it.
-            zero = nearness[:size] >= 1
-            coefficients = np.where(zero, 0, start + point.move)
-            clear = bool((nearness[:size][~zero] < _CLEARLY_OFF).all())
-            closed = clear and loss.closes(lines, coefficients, scores)
-        if certified := bool(balanced and closed):
+        if certified := is_optimal(coefficients, scores):
             break
-    return Answer(coefficients, scores[size:] * unit, certified, *basis, int(point.steps))
+        # The optimum may be a whole face, and that vertex lie off it.
+        zero = nearness[:size] >= 1
+        coefficients = np.where(zero, 0, start + point.move)
+        clear = bool((nearness[:size][~zero] < _CLEARLY_OFF).all())
+        if certified := clear and is_optimal(coefficients, scores):
+            break
+    return Answer(coefficients, scores[size:], certified, *basis)
 
 
-def _vertex(lines: _Lines, loss: _Loss, loose: np.ndarray, through: np.ndarray) -> np.ndarray:
+def _vertex(lines: _Lines, loss: Loss, unpinned: np.ndarray, through: np.ndarray) -> np.ndarray:
     coefficients = lines.zeros()
     size = len(coefficients)
     with suppress(np.linalg.LinAlgError):
         targets = loss.targets[size + through]
-        coefficients[loose] = np.linalg.solve(lines.design(through)[:, loose], targets)
-    # Ties can put a loose coefficient at 0.
+        coefficients[unpinned] = np.linalg.solve(lines.design(through)[:, unpinned], targets)
+    # Ties can put such a coefficient at 0.
     return np.where(
         (abs(coefficients) < _SMALL.negligible) & (loss.weights[:size] > 0), 0, coefficients
     )

@@ -12,7 +12,8 @@ from jaxqr.core.solvers.penalised.scaling import costs_of
 from jaxqr.core.solvers.penalised.smoothed import Task, gradient_error
 from jaxqr.estimation.penalised import screening
 from jaxqr.estimation.penalised.columns import WorkingColumns
-from jaxqr.estimation.penalised.screening import Solved
+from jaxqr.estimation.penalised.exact import OnColumns
+from jaxqr.estimation.penalised.solved import Solved, cold_start
 from jaxqr.runtime.blas import one_blas_thread
 
 _TOLERANCE = 1e-6  # of a smoothed fit, in the gradient's standard errors
@@ -73,8 +74,13 @@ class Lasso:
 
     @cached_property
     def top(self) -> Stop:
-        """The fit of the free columns alone, and the strength from which it is the answer."""
-        solved = self.solve(self.penalties(np.inf), screening.cold_start(self.data, self.intercept))
+        """The fit of the free columns alone, and a strength from which it is the answer."""
+        penalties = self.penalties(np.inf)
+        solved = self.solve(penalties, cold_start(self.data, self.intercept))
+        if not self.bandwidth:
+            costs = costs_of(penalties, self.levels, self.intercept)
+            kept = np.append(np.ones(self.levels, bool), self.factors == 0)
+            solved = OnColumns(self.data, costs, kept).with_ties_shared(solved)
         penalised = self.factors > 0
         ratios = solved.gradients[self.levels :][penalised] / self.factors[penalised]
         return Stop(float(ratios.max(initial=0)) / self.levels, solved)
@@ -92,7 +98,7 @@ class Lasso:
 
     def _step(self, strength: float, start: Stop) -> Stop:
         solved = self.solve(self.penalties(strength), start.towards(strength))
-        if not self.bandwidth:  # an exact path moves in jumps, from vertex to vertex
+        if solved.jumps or start.solved.jumps:
             return Stop(strength, solved)
         trend = (start.solved.coefficients - solved.coefficients) / (start.strength - strength)
         return Stop(strength, solved, trend)

@@ -3,6 +3,7 @@
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from statistics import NormalDist
 from threading import Event
 from typing import NamedTuple
@@ -11,29 +12,31 @@ import numpy as np
 
 from jaxqr.core.data import Data
 from jaxqr.core.numerics import eager
+from jaxqr.core.numerics.rows import ALL_ROWS_COUNT
 from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.core.solvers.level_weights import is_idle
 from jaxqr.core.solvers.penalised.scaling import column_units
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size, robust_scale, weighted_quantiles
+from jaxqr.errors import JaxqrError
 from jaxqr.estimation.estimator import exact_intercepts
 from jaxqr.estimation.options import smoothing_of
 from jaxqr.estimation.penalised.columns import standardised
 from jaxqr.estimation.penalised.lasso import Lasso, scalable
 from jaxqr.estimation.penalised.penalties import Penalty
-from jaxqr.estimation.penalised.screening import Solved
+from jaxqr.estimation.penalised.solved import Solved
 from jaxqr.estimation.problem import Problem
 from jaxqr.runtime.limits import MAX_COLUMNS
-from jaxqr.runtime.triangular import first_dependence
+from jaxqr.runtime.triangular import combinations, first_dependence, independent_columns
 
 _ROWS_PER_COLUMN = 2  # with fewer, an unpenalised fit is too noisy to go by
-_PILOT_ROWS = 4096
 # A pilot lets in by chance this share of the idle columns, or of the rows if those are fewer.
 _IDLE_SHARE = 0.05
 _MOST_REWEIGHTINGS, _SETTLED_SHARES = 5, 1e-3
 # A default path ends at the lesser of these shares of its first strength and the gradient's noise.
 _TALL_ENDS, _WIDE_ENDS = (0.01, 0.1), (0.05, 0.5)
-_CROWDED_END = 0.4
+# With more columns than rows it ends no lower than this share of the strength that saturates it.
+_SATURATED_END = 0.4
 _TIED = tolerances(np.dtype(float)).negligible
 
 
@@ -75,15 +78,40 @@ class Tracer:
         self.rows = float(effective_size(weights))
         self.wide = self.rows < _ROWS_PER_COLUMN * (problem.X.shape[1] + 1)
 
+    @cached_property
+    def _basis(self) -> np.ndarray:
+        """The free columns that these rows tell apart. A fold's rows may not tell them all."""
+        free = self.penalty.free
+        return eager.put(
+            free, free, independent_columns(self.given.X[:, free], self.problem.intercept)
+        )
+
+    @cached_property
+    def _held(self) -> np.ndarray:
+        """The columns that stay at 0, since the intercept and the free columns explain them."""
+        held, X = np.isinf(self.scaling.units), self.given.X
+        if self._basis.any():
+            held = held | combinations(X[:, self._basis], self.problem.intercept, X)[0]
+        return held & ~self._basis
+
+    def unknown_directions(self, new_X: np.ndarray) -> np.ndarray:
+        """As columns, how the free coefficients can move the fit of new rows and not of these."""
+        X, intercept, lost = self.given.X, self.problem.intercept, self.penalty.free & ~self._basis
+        if not lost.any():
+            return new_X[:, lost]
+        multiples = combinations(X[:, self._basis], intercept, X[:, lost])[1]
+        known = np.hstack([np.ones((len(new_X), int(intercept))), new_X[:, self._basis]])
+        return new_X[:, lost] - known @ multiples
+
     def _factors(self, standardize: bool) -> np.ndarray:
-        """The lasso's s_j in standard units: 0 for a free column, infinite for an empty one."""
-        units, factors = self.scaling.units, 1 / self.scaling.units
+        """The lasso's s_j in standard units: 0 for a free column, infinite for one that is held."""
+        factors = 1 / self.scaling.units
         if standardize and self.problem.intercept:
-            factors = np.ones(len(units))
+            factors = np.ones(len(factors))
         elif standardize:
             # A constant column has no deviation, and goes free as an intercept would.
             factors = np.nan_to_num(column_units(self.data.X, self.data.weights, True)[1], posinf=0)
-        return np.where(np.isinf(units), np.inf, np.where(self.penalty.free, 0, factors))
+        return np.where(self._held, np.inf, np.where(self.penalty.free, 0, factors))
 
     def _light_fit(self, lasso: Lasso) -> Solved:
         rows, p = effective_size(lasso.data.weights), len(lasso.factors)
@@ -93,8 +121,11 @@ class Tracer:
     @cached_property
     def pilot(self) -> Pilot:
         """From a light lasso at the median, which exists however many the columns are."""
-        data = self.data.subsample(_PILOT_ROWS)._replace(taus=np.full(1, 0.5), level_weights=None)
-        data = data._replace(X=np.asfortranarray(data.X))
+        data = self.data._replace(taus=np.full(1, 0.5), level_weights=None)
+        if len(data.y) > ALL_ROWS_COUNT:
+            rows = _evenly_ranked(self.problem, ALL_ROWS_COUNT)
+            X, weights = np.asfortranarray(data.X[rows]), data.weights[rows]
+            data = data._replace(X=X, y=data.y[rows], weights=weights / weights.sum())
         solved = self._light_fit(Lasso(data, self.problem.intercept, self._factors(True), 0, ""))
         residuals = data.y - data.X @ solved.coefficients[1:] - solved.coefficients[0]
         residuals[abs(residuals) < _TIED] = 0
@@ -119,27 +150,33 @@ class Tracer:
         width = self.bandwidth
         return replace(self.problem, bandwidth=width, smoothing=smoothing_of(width))
 
+    def _lasso_with(self, factors: np.ndarray) -> Lasso:
+        width = self.bandwidth / self.scaling.scale
+        return Lasso(self.data, self.problem.intercept, factors, width, self.problem.kernel)
+
     @cached_property
     def lasso(self) -> Lasso:
-        def with_factors(factors: np.ndarray) -> Lasso:
-            width = self.bandwidth / self.scaling.scale
-            return Lasso(self.data, self.problem.intercept, factors, width, self.problem.kernel)
-
         factors = self._factors(self.penalty.standardize)
         if self.penalty.kind != "adaptive":
-            return with_factors(factors)
-        first = with_factors(self._factors(True))
+            return self._lasso_with(factors)
+        first = self._lasso_with(self._factors(True))
         solved = first.descend(0, first.top).solved if self._identified else self._light_fit(first)
         sizes = factors * abs(first.slopes(solved)) * self.scaling.scale
-        return with_factors(np.where(scalable(factors), factors / sizes**2, factors))
+        return self._lasso_with(np.where(scalable(factors), factors / sizes**2, factors))
+
+    def _unpenalised(self) -> Lasso:
+        """Without a penalty, nothing else would keep a dependent column from fitting rounding."""
+        usable = np.isfinite(self.lasso.factors)
+        usable[usable] = independent_columns(self.given.X[:, usable], self.problem.intercept)
+        return self._lasso_with(np.where(usable, self.lasso.factors, np.inf))
 
     @property
     def _identified(self) -> bool:
         """Whether an unpenalised fit is worth going by."""
-        varied = np.isfinite(self.scaling.units)
+        varied = ~self._held
         if self.wide or not 0 < varied.sum() <= MAX_COLUMNS:
             return False
-        return not first_dependence(self.data.X[:, varied], self.problem.intercept)
+        return not first_dependence(self.given.X[:, varied], self.problem.intercept)
 
     def default_strengths(self, count: int) -> np.ndarray:
         """From where the first slope enters to where noise alone would let most of them in."""
@@ -149,13 +186,15 @@ class Tracer:
         noise = lasso.noise / (plain.max() if len(plain) else 1)
         if self.penalty.kind == "adaptive":
             # The weight of a slope that is one standard error from 0.
-            noise *= self.pilot.scale**2 / self.rows
+            noise *= np.square(self.pilot.scale) / self.rows
         first = lasso.top.strength or noise
         last = min(ends[0] * first, ends[1] * noise)
         if self.penalty.kind != "adaptive" and len(plain) > self.rows:
             # Here noise alone lets in a column for each row. Further on, fits only interpolate.
-            crowded = -NormalDist().inv_cdf(self.rows / len(plain) / 2) * noise
-            last = max(last, _CROWDED_END * min(crowded, first))
+            saturating = -NormalDist().inv_cdf(self.rows / len(plain) / 2) * noise
+            last = max(last, _SATURATED_END * min(saturating, first))
+        if not 0 < last <= first < np.inf:
+            raise JaxqrError("the penalty's strengths are out of range in these units; rescale y")
         return np.geomspace(first, last, count)
 
     def trace(self, strengths: np.ndarray, ended: Event | None = None) -> Trace:
@@ -165,6 +204,9 @@ class Tracer:
         for strength in strengths:
             if ended is not None and ended.is_set():
                 raise CancelledError
+            if strength == 0:
+                lasso = self._unpenalised()
+                stop = lasso.top
             stop = lasso.descend(strength, stop)
             solved, penalties = stop.solved, lasso.penalties(strength)
             if self.penalty.concave and strength > 0:
@@ -200,3 +242,15 @@ class Tracer:
             solved = lasso.solve(plain * used, starts[turn] if turn < len(starts) else solved)
             starts[turn : turn + 1] = [solved]
         return solved, plain * used
+
+
+def _evenly_ranked(problem: Problem, size: int) -> np.ndarray:
+    """A subsample that the order of the rows does not change: those at the middles of `size` equal
+    runs of their ranks. They are ranked by y, and among ties by each column and by weight."""
+    n, ranks = len(problem.y), np.unique(problem.y, return_inverse=True)[1]
+    for column in chain(problem.X.T, [problem.weights]):
+        if ranks.max() == n - 1:
+            break
+        own = np.unique(column, return_inverse=True)[1]
+        ranks = np.unique(ranks * n + own, return_inverse=True)[1]
+    return ranks.argsort()[(2 * np.arange(size) + 1) * n // (2 * size)]

@@ -13,23 +13,42 @@ from typing import NamedTuple
 from jaxqr.core.data import Data
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.numerics.rows import scramble
+from jaxqr.core.solvers import certificate
 from jaxqr.core.solvers.penalised import tableau
-from jaxqr.core.solvers.penalised.tableau import Lines, Walk
+from jaxqr.core.solvers.penalised.tableau import Bounds, Walk
 from jaxqr.core.tolerances import tolerances
 
 _FIRST_NOISE_POWER, _NOISE_SHRINKAGE = 0.45, 20  # the first noise is this power of rounding
 _MOST_ROUNDS = 10
 _REFINEMENTS = 2
-_CERTIFICATE_SLACK = 10  # times the slack of the pivots
-_FITTED_ROUNDINGS = 16
+_BOUNDS_SLACK = 10  # a score may pass its bounds by this multiple of what the pivots allow
+
+
+class Loss(NamedTuple):
+    """The penalised loss as a check loss, by line. A cost c is a weight of 2c at the median."""
+
+    targets: Array
+    taus: Array
+    weights: Array
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.weights * (self.taus - 1), self.weights * self.taus)
+
+    def is_least(
+        self, coefficients: Array, residuals: Array, scores: Array, imbalance: Array, levels: int
+    ) -> Array:
+        """The certificate in standard units, where the scale is 1 and each level weighs 1."""
+        sums = certificate.loss_and_gap(residuals, scores, self.taus, self.weights)
+        return certificate.is_optimal(sums, imbalance, levels, 1, abs(coefficients).sum())
 
 
 class Program(NamedTuple):
     Z: Array  # (d + m, d)
-    targets: Array
+    loss: Loss
     noise: Array
-    lines: Lines
     outside: Array  # (d,) Σ score · z over any pairs that are left out
+    levels: int
 
 
 class Vertex(NamedTuple):
@@ -44,23 +63,29 @@ class Vertex(NamedTuple):
     unbounded: Array
 
 
+def loss_of(data: Data, costs: Array, level: Array, row: Array) -> Loss:
+    """Of the costs and some pairs."""
+    xp, weights = namespace(data.y), data.weights[row]
+    if data.level_weights is not None:
+        weights = weights * data.level_weights[level]
+    return Loss(
+        xp.concatenate([0 * costs, data.y[row]]),
+        xp.concatenate([0 * costs + 0.5, data.taus[level]]),
+        xp.concatenate([2 * costs, weights]),
+    )
+
+
 def program_of(data: Data, costs: Array, level: Array, row: Array, outside: Array) -> Program:
-    """The program of some pairs."""
     xp, dtype, levels = namespace(data.y), data.y.dtype, data.taus.shape[0]
     own_level = (level[:, None] == xp.arange(levels, dtype=level.dtype)[None, :]).astype(dtype)
     pairs = xp.concatenate([own_level, data.X[row]], axis=1)
-    y, weights, taus, zeros = data.y[row], data.weights[row], data.taus[level], 0 * costs
-    if data.level_weights is not None:
-        weights = weights * data.level_weights[level]
-    noise = (scramble(row * levels + level, dtype) - 0.5) * (1 + abs(y))
+    noise = (scramble(row * levels + level, dtype) - 0.5) * (1 + abs(data.y[row]))
     return Program(
         xp.concatenate([xp.eye(costs.shape[0], dtype=dtype), pairs]),
-        xp.concatenate([zeros, y]),
-        xp.concatenate([zeros, noise]),
-        Lines(
-            xp.concatenate([-costs, weights * (taus - 1)]), xp.concatenate([costs, weights * taus])
-        ),
+        loss_of(data, costs, level, row),
+        xp.concatenate([0 * costs, noise]),
         outside,
+        levels,
     )
 
 
@@ -69,11 +94,11 @@ def solve_program(program: Program, basis: Array, others: Array) -> Vertex:
     xp, dtype = namespace(program.Z), program.Z.dtype
     noise = xp.asarray(tolerances(dtype).rounding ** _FIRST_NOISE_POWER, dtype)
     zero, no = xp.int32(0), xp.bool_(False)
-    first = Vertex(program.outside, basis, others, program.targets, noise, zero, zero, no, no)
+    first = Vertex(program.outside, basis, others, program.loss.targets, noise, zero, zero, no, no)
     return xp.while_loop(
         lambda vertex: ~vertex.certified & ~vertex.unbounded & (vertex.rounds < _MOST_ROUNDS),
         lambda vertex: _certify(
-            program, tableau.descend(_walk(program, vertex), program.lines), vertex
+            program, tableau.descend(_walk(program, vertex), program.loss.bounds), vertex
         ),
         first,
     )
@@ -83,25 +108,22 @@ def _walk(program: Program, vertex: Vertex) -> Walk:
     """A fresh tableau."""
     xp, (basis, others) = namespace(program.Z), vertex[1:3]
     inverse, table = xp.in_basis(program.Z, basis, others)
-    targets = program.targets + vertex.noise * program.noise
+    targets = program.loss.targets + vertex.noise * program.noise
     residuals = targets[others] - table @ targets[basis]
     signs = xp.where(residuals < 0, -1, 1).astype(table.dtype)
-    duals = -(_scores(program.lines, others, signs) @ table + program.outside @ inverse)
+    duals = -(_scores(program.loss.bounds, others, signs) @ table + program.outside @ inverse)
     no = xp.bool_(False)
     return Walk(table, basis, others, residuals, signs, duals, vertex.steps, no, no)
 
 
-def _scores(lines: Lines, which: Array, signs: Array) -> Array:
-    return namespace(signs).where(signs > 0, lines.high[which], lines.low[which])
+def _scores(bounds: Bounds, which: Array, signs: Array) -> Array:
+    return namespace(signs).where(signs > 0, bounds.high[which], bounds.low[which])
 
 
 def _certify(program: Program, walk: Walk, before: Vertex) -> Vertex:
-    """Solve the basis on the true targets, and test it against Z itself and not the tableau.
-
-    If the scores balance and lie within their bounds, the duality gap is what the lines whose
-    true residual has the other sign add to the loss.
-    """
-    xp, (Z, targets, _, lines, outside) = namespace(program.Z), program
+    """Solve the basis on the true targets, and test it against Z itself and not the tableau."""
+    xp, (Z, loss, _, outside, levels) = namespace(program.Z), program
+    targets, bounds = loss.targets, loss.bounds
     small, basis, others, d = tolerances(Z.dtype), walk.basis, walk.others, walk.basis.shape[0]
     # The first d lines are the identity, so their rows of the tableau are the basis's inverse.
     slots, places = xp.arange(d, dtype=basis.dtype), xp.zeros(Z.shape[0], basis.dtype)
@@ -111,27 +133,23 @@ def _certify(program: Program, walk: Walk, before: Vertex) -> Vertex:
     inverse = xp.where(at_zero[:, None], pinned.astype(Z.dtype), walk.table[places[:d]])
 
     coefficients = inverse @ targets[basis]
-    scores = xp.put(0 * targets, others, _scores(lines, others, walk.signs))
+    scores = xp.put(0 * targets, others, _scores(bounds, others, walk.signs))
     for _ in range(1 + _REFINEMENTS):
         coefficients = coefficients + inverse @ (targets - Z @ coefficients)[basis]
         imbalance = xp.over_rows(scores, Z) + outside
         scores = xp.put(scores, basis, scores[basis] - imbalance @ inverse)
 
     # Ties can put a coefficient at 0 while its line is outside the basis.
-    resolution = _FITTED_ROUNDINGS * small.rounding * (1 + abs(coefficients).sum())
-    errors = resolution * abs(inverse).sum(axis=1)
-    vanishes = (abs(coefficients) < xp.minimum(errors, small.negligible)) & (lines.high[:d] > 0)
+    errors = certificate.resolution(1, abs(coefficients).sum()) * abs(inverse).sum(axis=1)
+    vanishes = (abs(coefficients) < xp.minimum(errors, small.negligible)) & (bounds.high[:d] > 0)
     coefficients = xp.where(at_zero | vanishes, 0, coefficients)
 
-    residuals, lengths = targets - Z @ coefficients, tableau.edge_lengths(walk, lines)
-    losses = xp.maximum(lines.low * residuals, lines.high * residuals)
-    gap, total = (losses - scores * residuals).sum(), (lines.high - lines.low)[d:].sum()
-    closed = gap <= small.long_rounding * xp.minimum(losses.sum(), total) + resolution * total
-    excess = xp.maximum(lines.low - scores, scores - lines.high)[basis]
-    feasible = (excess <= _CERTIFICATE_SLACK * tableau.slack(lengths)).all()
-    balanced = abs(xp.over_rows(scores, Z) + outside).max() <= small.negligible
-    noise = xp.where(closed, before.noise, before.noise / _NOISE_SHRINKAGE)
+    imbalance = xp.over_rows(scores, Z) + outside
+    least = loss.is_least(coefficients, targets - Z @ coefficients, scores, imbalance, levels)
+    excess = xp.maximum(bounds.low - scores, scores - bounds.high)[basis]
+    within = (excess <= _BOUNDS_SLACK * tableau.slack(tableau.edge_lengths(walk, bounds))).all()
+    noise = xp.where(least, before.noise, before.noise / _NOISE_SHRINKAGE)
     return Vertex(
         coefficients, basis, others, scores, noise, before.rounds + 1, walk.steps,
-        closed & feasible & balanced, walk.unbounded & ~feasible,
+        least & within, walk.unbounded & ~within,
     )  # fmt: skip

@@ -22,7 +22,7 @@ def solve_exact_l1(data: Data, l1: Array, intercept: bool) -> Fit:
     program = program_of(data, xp.stop_gradient(costs), pairs // n, pairs % n, xp.zeros_like(costs))
     vertex = solve_program(xp.stop_gradient(program), xp.arange(size, dtype=xp.int32), size + pairs)
     status = first_failure((~valid, Status.NOT_FINITE), (~vertex.certified, Status.OUT_OF_STEPS))
-    basis = program.Z[vertex.basis], program.targets[vertex.basis]
+    basis = program.Z[vertex.basis], program.loss.targets[vertex.basis]
     root = xp.implicit_root(_basis_residuals, _solve_basis, vertex.coefficients, basis, status == 0)
     pinned = xp.put(xp.zeros(program.Z.shape[0], bool), vertex.basis, True)[:size]
     root = xp.void_unless(status == 0, xp.where(pinned, 0, root))

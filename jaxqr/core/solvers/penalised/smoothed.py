@@ -88,7 +88,13 @@ def hessian_of(
     return xp.concatenate([upper, lower])
 
 
-def minimise(task: Task, kernel: str, start: Array, damping: Any = FIRST_DAMPING) -> Search:
+def minimise(
+    task: Task,
+    kernel: str,
+    start: Array,
+    damping: Any = FIRST_DAMPING,
+    most_steps: int = _MOST_STEPS,
+) -> Search:
     """From a start near the answer."""
     xp, size = namespace(start), start.shape[0]
     point, no = point_at(task, kernel, start), xp.bool_(False)
@@ -97,7 +103,7 @@ def minimise(task: Task, kernel: str, start: Array, damping: Any = FIRST_DAMPING
     first = Search(point, hessian, ~no, damping, damping, point.error, steps, certified)
 
     def unfinished(search: Search) -> Array:
-        return ~search.certified & (search.steps < _MOST_STEPS) & xp.isfinite(search.point.error)
+        return ~search.certified & (search.steps < most_steps) & xp.isfinite(search.point.error)
 
     return xp.while_loop(unfinished, lambda search: _step(task, kernel, search), first)
 

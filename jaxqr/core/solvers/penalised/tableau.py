@@ -19,8 +19,8 @@ _LONGEST_BLOCK, _COLUMNS_PER_BLOCKED_PIVOT = 32, 3
 _SPARE_PIVOTS, _PIVOTS_PER_COLUMN = 500, 100
 
 
-class Lines(NamedTuple):
-    """The bounds on every line's score."""
+class Bounds(NamedTuple):
+    """On every line's score."""
 
     low: Array
     high: Array
@@ -44,13 +44,13 @@ class _Block(NamedTuple):
     rows: Array
     count: Array
     widths: Array  # (m,) high − low
-    bounds: Array  # (2, d) of the basis
+    basis_bounds: Array  # (2, d)
     lengths: Array  # (d,) of the edges, squared; estimates after the block's first pivot
 
 
-def edge_lengths(walk: Walk, lines: Lines) -> Array:
+def edge_lengths(walk: Walk, bounds: Bounds) -> Array:
     """Each edge's weighted squared change in the other residuals."""
-    widths = (lines.high - lines.low)[walk.others]
+    widths = (bounds.high - bounds.low)[walk.others]
     return namespace(widths).einsum("i,ij,ij->j", widths, walk.table, walk.table)
 
 
@@ -59,7 +59,7 @@ def slack(lengths: Array) -> Array:
     return tolerances(lengths.dtype).long_rounding * (1 + namespace(lengths).sqrt(lengths))
 
 
-def descend(walk: Walk, lines: Lines) -> Walk:
+def descend(walk: Walk, bounds: Bounds) -> Walk:
     """Pivot until the vertex is optimal."""
     xp, (m, d), dtype = namespace(walk.table), walk.table.shape, walk.table.dtype
     size = min(_LONGEST_BLOCK, d // _COLUMNS_PER_BLOCKED_PIVOT + 1)
@@ -71,13 +71,13 @@ def descend(walk: Walk, lines: Lines) -> Walk:
             xp.zeros((size, m), dtype),
             xp.zeros((size, d), dtype),
             xp.int32(0),
-            (lines.high - lines.low)[walk.others],
-            xp.stack([lines.low[walk.basis], lines.high[walk.basis]]),
-            edge_lengths(walk, lines),
+            (bounds.high - bounds.low)[walk.others],
+            xp.stack([bounds.low[walk.basis], bounds.high[walk.basis]]),
+            edge_lengths(walk, bounds),
         )
         block = xp.while_loop(
             lambda block: ~block.walk.done & (block.count < size),
-            lambda block: _pivot(block, lines),
+            lambda block: _pivot(block, bounds),
             block,
         )
         walk, table = block.walk, block.walk.table
@@ -87,8 +87,8 @@ def descend(walk: Walk, lines: Lines) -> Walk:
     return xp.while_loop(lambda walk: ~walk.done, run_block, walk)
 
 
-def _pivot(block: _Block, lines: Lines) -> _Block:
-    walk, (low, high), xp = block.walk, block.bounds, namespace(block.widths)
+def _pivot(block: _Block, bounds: Bounds) -> _Block:
+    walk, (low, high), xp = block.walk, block.basis_bounds, namespace(block.widths)
     small = tolerances(low.dtype)
     above = walk.duals - high
     excess = xp.maximum(above, low - walk.duals) - slack(block.lengths)
@@ -115,9 +115,9 @@ def _pivot(block: _Block, lines: Lines) -> _Block:
         duals = walk.duals + xp.sparse_product(changes, walk.table) - pending
         row = walk.table[place] - block.columns[:, place] @ block.rows
         pivot, entering, leaving = column[place], walk.others[place], walk.basis[slot]
-        bounds = xp.asarray([lines.low[entering], lines.high[entering]])
+        own = xp.asarray([bounds.low[entering], bounds.high[entering]])
         change = (duals[slot] - xp.choose(sign > 0, high[slot], low[slot])) / pivot
-        score = xp.choose(walk.signs[place] > 0, bounds[1], bounds[0]) + change
+        score = xp.choose(walk.signs[place] > 0, own[1], own[0]) + change
         width, ratios = high[slot] - low[slot], row / pivot
         own_length = (masses @ abs(column) + width) / pivot**2
         # The part of the new lengths that would take a pass over T is left out.
@@ -139,7 +139,7 @@ def _pivot(block: _Block, lines: Lines) -> _Block:
             xp.overwrite(block.rows, block.count, xp.overwrite(ratios, slot, 1 - 1 / pivot)),
             block.count + 1,
             xp.put(block.widths, place, width),
-            xp.put(block.bounds, (slice(None), slot), bounds),
+            xp.put(block.basis_bounds, (slice(None), slot), own),
             abs(xp.overwrite(lengths, slot, own_length - block.widths[place])),
         )
 
