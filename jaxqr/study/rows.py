@@ -109,8 +109,8 @@ def traced_rows(
         labels, X, y = labels_of(X), _matrix(X, len(y)), jnp.asarray(y, float)
     if weights is not None and (weights := jnp.asarray(weights, float)).shape != y.shape:
         raise JaxqrError(f"the design returned {len(weights)} weights for {len(y)} rows")
-    counted = [_kept(X, y, each) for each in (None, weights)]
-    rows = Rows(X, y, weights, tuple(_may_be_tied(y, kept, X.shape[1]) for kept in counted))
+    tied = _may_be_tied(X, y, None)
+    rows = Rows(X, y, weights, (tied, tied if weights is None else _may_be_tied(X, y, weights)))
     if aux is None:
         return rows, labels
     from jaxqr.study.information import read_sources
@@ -123,10 +123,12 @@ def _kept(X: Array, y: Array, weights: Array | None) -> Array:
     return complete if weights is None else complete & ~jnp.isnan(weights) & (weights != 0)
 
 
-def _may_be_tied(y: Array, kept: Array, columns: int) -> Array:
+def _may_be_tied(X: Array, y: Array, weights: Array | None) -> Array:
     """The rule needs the number of rows before tracing, so with rows left out any tie counts."""
-    ordered = jnp.sort(jnp.where(kept, y, jnp.nan))
-    return jnp.where(kept.all(), too_tied_to_smooth(y, columns), (jnp.diff(ordered) == 0).any())
+    kept = _kept(X, y, weights)
+    y = jnp.where(kept, y, jnp.nan)
+    any_tie = (jnp.diff(jnp.sort(y)) == 0).any()
+    return jnp.where(kept.all(), too_tied_to_smooth(y, X.shape[1]), any_tie)
 
 
 def columns_of(parts: Parts) -> Mapping[str, Any]:

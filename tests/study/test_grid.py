@@ -11,6 +11,7 @@ from scipy import stats
 
 from jaxqr import JaxqrError, study
 from jaxqr.runtime import compiled
+from jaxqr.study.runner import keys_of, root_keys
 
 
 @pytest.fixture
@@ -43,11 +44,13 @@ def in_order(key, data, scale):
 
 def test_shared_programs_give_what_plain_python_gives(compilations):
     grid = {"power": [1, 2], "rho": [0, 0.5, 0.9], "n": [3], "scale": [1.0, 7.0]}
-    shared, plain = (
-        study.simulate(awkward, {"e": in_order}, [0, 0], grid=grid, replicates=2, jit=jit)
-        for jit in (True, False)
-    )
-    np.testing.assert_allclose(shared.outcomes.estimate, plain.outcomes.estimate, rtol=1e-12)
+    results = study.simulate(awkward, {"e": in_order}, [0, 0], grid=grid, replicates=2)
+    for place, cell in enumerate(results.layout.cells):
+        with jax.enable_x64(True):
+            data_key, key = keys_of(root_keys(0, [place // 2])[0], 1)
+            data = awkward(data_key, cell["power"], cell["rho"], cell["n"])
+            expected = in_order(key, data, cell["scale"])
+        np.testing.assert_allclose(results.outcomes.estimate[place, 1, 0], expected, rtol=1e-12)
     assert len(compilations) == 2  # with and without the change of sign
 
 

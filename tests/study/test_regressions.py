@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import jit_light
 
 import jaxqr
 from jaxqr import ExternalRegression, JaxqrError, KnownMeans, study
@@ -123,7 +124,7 @@ def traced_information(source, change=dict):
         return information(read_sources(aux, columns), columns["weight"], equal=False)
 
     key = jax.random.key(1)
-    return jax.jit(traced)(key), jax.device_get(both(key))
+    return jit_light(traced)(key), jax.device_get(both(key))
 
 
 @pytest.mark.usefixtures("x64")
