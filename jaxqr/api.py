@@ -14,7 +14,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation import driver
 from jaxqr.estimation.options import FOLDS
 from jaxqr.estimation.problem import Problem
-from jaxqr.inference.ties import too_tied_to_smooth
+from jaxqr.estimation.ties import too_tied_to_smooth
 from jaxqr.inputs import arguments
 from jaxqr.inputs import level_weights as weighting
 from jaxqr.inputs.sample import from_arrays, from_formula

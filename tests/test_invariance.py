@@ -1,5 +1,6 @@
 """What must not change an estimate, for every kind of fit."""
 
+import jax
 import numpy as np
 import pytest
 from kinds import (
@@ -18,6 +19,7 @@ from numpy.testing import assert_allclose
 
 import jaxqr
 from jaxqr.core.numerics import threads
+from jaxqr.estimation.ties import too_tied_to_smooth
 
 
 def assert_same_estimates(fit, expected, change=UNCHANGED, rows=None, tolerance=1e-6):
@@ -101,3 +103,11 @@ def test_whether_y_is_too_tied_to_smooth_does_not_hang_on_its_order():
         for seed in range(3):
             y_tied = np.random.default_rng(seed).permutation(np.append(np.zeros(tied), y[tied:]))
             assert (jaxqr.rq(x, y_tied, bandwidth="auto").bandwidth == 0) == (tied > most)
+
+
+def test_rows_that_a_traced_sample_marks_as_absent_do_not_count_as_ties_or_as_rows(x64):
+    y = np.random.default_rng(0).normal(size=400)
+    most = int(0.25 * ((1 + np.log(400)) / 400) ** 0.4 * 400)
+    for tied in most, most + 1:
+        padded = np.concatenate([np.zeros(tied), np.full(600, np.nan), y[tied:]])
+        assert jax.jit(too_tied_to_smooth, static_argnums=1)(padded, 1) == (tied > most)

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxqr.auxiliary.deferred import Deferred
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.ties import too_tied_to_smooth
+from jaxqr.estimation.ties import too_tied_to_smooth
 from jaxqr.study.columns import Untraceable, column, matrices
 from jaxqr.study.fitting import Method, Sample, fit_all
 from jaxqr.study.labels import numbered

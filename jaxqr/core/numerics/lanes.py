@@ -1,4 +1,7 @@
-"""Loops that stay cheap under `vmap`, where a plain one waits for its slowest lane."""
+"""Loops that stay cheap under `vmap`, where a plain one waits for its slowest lane.
+
+A lane is one element of a batch: one draw, level or replicate.
+"""
 
 import math
 from collections.abc import Callable

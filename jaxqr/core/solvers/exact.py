@@ -1,9 +1,6 @@
 """Exact quantile and composite quantile regression: a smoothed start, a simplex finish, a proof."""
 
-from functools import cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from jaxqr.core.data import Data, Fit, Start
 from jaxqr.core.numerics import Array, namespace
@@ -12,6 +9,7 @@ from jaxqr.core.pilot import bandwidth_rule
 from jaxqr.core.solvers import certificate, newton, simplex, wide
 from jaxqr.core.solvers.curvature import Metric, design_metric
 from jaxqr.core.solvers.simplex import PINNED, Pairs, Vertex, Walk, marked
+from jaxqr.core.solvers.tilt import TILT, tilt_direction
 from jaxqr.core.status import Status, first_failure
 from jaxqr.core.tolerances import tolerances
 
@@ -21,9 +19,6 @@ _FEW_CELLS = 8192
 _FARTHEST_START, _MOST_STARTS = 1e4, 2
 # Many levels keep the loss smooth at this share of the default bandwidth, nearer to the answer.
 _COMPOSITE_SHARE = 0.35
-# The loss is tilted by this share of the lightest row's weight, in a fixed direction. That is far
-# below what could outweigh a row, and leaves one lowest vertex where the loss itself has many.
-_TILT = 1e-6
 _BOUNDS_SLACK = 100  # a score may pass its bounds by this multiple of what the pivots allow
 
 
@@ -88,12 +83,12 @@ def _finished(data: Data, origin: Fit, proof: _Proof) -> Fit:
     all_zero = ((rows == PINNED) | (data.y[rows] == 0)).all()
     found = xp.where(all_zero, 0, found - vertex.inverse @ xp.concatenate(missed))
     status = first_failure(
-        (_hopeless(origin), origin.status), (~proof.certified, Status.OUT_OF_STEPS)
+        (_has_no_answer(origin), origin.status), (~proof.certified, Status.OUT_OF_STEPS)
     )
     return Fit(found[:levels], found[levels:], status, origin.steps + proof.walk.steps)
 
 
-def _hopeless(origin: Fit) -> Array:
+def _has_no_answer(origin: Fit) -> Array:
     return (origin.status == int(Status.NOT_FINITE)) | (origin.status == int(Status.SINGULAR))
 
 
@@ -104,14 +99,14 @@ def _by_pivots(data: Data, start: Start, metric: Metric, intercept: bool, near: 
         first = newton.minimise(data, bandwidth, start, metric, newton.ROUGH, "logistic", intercept)
     else:
         first = _plain_origin(data, start, metric, intercept)
-    pairs, tilt = _pairs(data, metric, _TILT)
+    pairs, tilt = _pairs(data, metric, TILT)
 
     def pivot_from(last: _Answer) -> _Answer:
         origin = last.fit
         target, untied = _target(data, origin, start.scale)
         vertex = _first_vertex(pairs, untied, intercept)
         residuals = marked(simplex.off_zero(untied - vertex.coefficients[:levels, None]), vertex)
-        walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
+        walk = Walk(vertex, residuals, xp.int32(0), _has_no_answer(origin))
         walk = simplex.descend_nearby(walk, pairs, untied, start.scale)
         proof = _certify(simplex.descend(walk, pairs), pairs, target, tilt)
         # Residuals from a start this far off lack the digits that tell the rows apart.
@@ -135,7 +130,7 @@ def _by_interior_point(data: Data, start: Start, metric: Metric, intercept: bool
     vertex, usable = wide.nearest_vertex(pairs, untied, start.scale, intercept)
     vertex = xp.branch(usable, lambda: vertex, lambda: _first_vertex(pairs, untied, intercept))
     residuals = marked(simplex.off_zero(untied - pairs.fitted(vertex.coefficients)), vertex)
-    walk = Walk(vertex, residuals, xp.int32(0), _hopeless(origin))
+    walk = Walk(vertex, residuals, xp.int32(0), _has_no_answer(origin))
     proof = _certify(walk, pairs, target, tilt, xp.where(residuals == 0, 0, scores))
 
     def pivot(proof: _Proof, given: tuple) -> _Proof:
@@ -159,15 +154,10 @@ def _pairs(data: Data, metric: Metric, share: float) -> tuple[Pairs, Array]:
     xp, weights = namespace(data.y), data.pair_weights
     units = xp.concatenate([xp.ones_like(data.taus), xp.sqrt(metric.matrix.diagonal())])
     tilt = share * xp.where(weights > 0, weights, 1).min()
-    offset = tilt * units * _fixed_direction(units.shape[0], units.dtype)
+    offset = tilt * units * tilt_direction(units.shape[0], units.dtype)
     offset = offset if data.gradient_offset is None else offset + data.gradient_offset
     rows = xp.broadcast_to(xp.arange(weights.shape[1], dtype=xp.int32), weights.shape)
     return Pairs(data.X, weights, rows, data.taus, metric.matrix, units, offset), tilt
-
-
-@cache
-def _fixed_direction(size: int, dtype: Any) -> np.ndarray:
-    return (1 + scramble(np.arange(size), dtype)) / 2
 
 
 def _target(data: Data, origin: Fit, scale: Array) -> tuple[_Target, Array]:

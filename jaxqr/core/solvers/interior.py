@@ -17,12 +17,12 @@ RIDGE = 64
 MOST_STEPS = 300
 # A step stops at this share of the way to the boundary, or nearer to it as the gap closes.
 _LEAST_REACH, _MOST_REACH = 0.9, 0.99995
-# In mean residuals, none of which counts for more than `_WILD` scales. From a smaller gap, heavy
-# tails and uneven weights make the first steps short.
-_FIRST_GAP, _WILD = 3, 1e4
-# In gaps. A larger second-order correction, after a wild predictor, can make the gap explode.
+# The first gap is this multiple of the mean residual. From a smaller one, heavy tails and uneven
+# weights make the first steps short. In that mean, no residual counts for more than so many scales.
+_FIRST_GAP, _LARGEST_RESIDUAL = 3, 1e4
+# The second-order correction is at most this multiple of the gap. A larger one can make it explode.
 _LARGEST_CORRECTION = 2
-_SKEW = 0.7  # the power of the odds of τ, by which the targets differ
+_ODDS_POWER = 0.7  # the two products' targets differ by this power of the odds τ / (1 − τ)
 _ARRAYS_PER_STEP = 16
 
 
@@ -79,10 +79,10 @@ def minimise(
     how far the residuals will move.
     """
     xp, residuals = namespace(residuals), residuals * weights
-    typical = scale if near else xp.minimum(abs(residuals), _WILD * scale).mean()
+    typical = scale if near else xp.minimum(abs(residuals), _LARGEST_RESIDUAL * scale).mean()
     product = _FIRST_GAP * xp.maximum(scale, typical)
-    # Every product starts on target, also that of a wild outlier.
-    upper, lower = (product * share for share in _shares(taus))
+    # Every product starts on target, also that of a huge outlier.
+    upper, lower = (product * each for each in _targets(taus))
     nearer, size = xp.where(residuals > 0, lower, upper), abs(residuals)
     # The smaller part solves upper / over + lower / under = 1.
     half = size / 2 - product
@@ -162,17 +162,17 @@ def _aims(point: Point, taus: Array, d_rise: Array, d_fall: Array) -> tuple[Arra
     left = 1 - primal + ((dual - primal) * linear + primal * dual * second) / total
     product = xp.clip(left, 0, 1) ** 3 * total / (2 * over.size)
     size = xp.vdot(abs(error_over), rise) + xp.vdot(abs(error_under), fall)
-    trust = xp.minimum(_LARGEST_CORRECTION * total / size, 1)
-    upper, lower = (product * share for share in _shares(taus))
-    return upper / rise - trust * error_over, lower / fall - trust * error_under
+    share = xp.minimum(_LARGEST_CORRECTION * total / size, 1)
+    upper, lower = (product * each for each in _targets(taus))
+    return upper / rise - share * error_over, lower / fall - share * error_under
 
 
-def _shares(taus: Array) -> tuple[Array, Array]:
+def _targets(taus: Array) -> tuple[Array, Array]:
     """The two products' targets, relative to their mean.
 
     With equal ones, the fit would near an outer quantile from far beyond it, in short steps.
     """
-    upper = 2 / (1 + ((1 - taus) / taus) ** _SKEW)
+    upper = 2 / (1 + ((1 - taus) / taus) ** _ODDS_POWER)
     return upper, 2 - upper
 
 

@@ -6,6 +6,9 @@ gradient of the other pairs' loss, it is optimal when each entry of u = G'B⁻¹
 w(τ − 1) and wτ. Otherwise a pair that breaks its bounds leaves, the fit slides along that column
 of B⁻¹ to the line's minimum, and the pair that it meets there enters. On many rows, the pivots
 first run among the pairs near the fit.
+
+Without a penalty this is 5 times as fast as `penalised.tableau` at one level, and 90 times at 19
+(10⁴ × 10, by experiments/speed/second_solvers.py).
 """
 
 from typing import NamedTuple

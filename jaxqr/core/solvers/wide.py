@@ -1,7 +1,8 @@
 """The way to a vertex on many columns, where pivots would be too many and each too dear.
 
 An interior point method comes within rounding of the optimum. Gaussian elimination then picks a
-basis among the pairs nearest to that point.
+basis among the pairs nearest to that point. At 3,000 × 300 that is 4 times as fast as pivots
+(experiments/speed/second_solvers.py).
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ _FEWEST_COLUMNS, _ROWS_PER_COLUMN = 32, 128
 _ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-5, 1e-3
 _CANDIDATES_PER_COEFFICIENT = 20
 # Equally near pairs are told apart by this much fixed noise, and not by rounding.
-_PREFERENCE = 0.01
+_TIE_BREAK = 0.01
 
 
 def is_wide(n: int, p: int) -> bool:
@@ -96,7 +97,7 @@ def nearest_vertex(pairs: Pairs, y: Array, scale: Array, intercept: bool) -> tup
     xp, (levels, n), size = namespace(y), y.shape, pairs.units.shape[0]
     held = 0 if intercept else levels
     distances = xp.minimum(abs(y) / scale, 1) + tolerances(y.dtype).certificate
-    distances *= 1 + _PREFERENCE * scramble(xp.arange(y.size), y.dtype).reshape(n, levels).T
+    distances *= 1 + _TIE_BREAK * scramble(xp.arange(y.size), y.dtype).reshape(n, levels).T
     distances = xp.where(pairs.weights > 0, distances, xp.inf).ravel()
     nearest = xp.argsort(distances)[: max(n, _CANDIDATES_PER_COEFFICIENT * size)].astype(xp.int32)
 
@@ -115,8 +116,8 @@ def _vertex(pairs: Pairs, y: Array, places: Array, held: int) -> tuple[Vertex, A
     weights, taus = xp.broadcast_to(pairs.weights, y.shape)[level, row], pairs.taus[level]
     level = xp.concatenate([xp.arange(held, dtype=xp.int32), level])
     row = xp.concatenate([xp.full(held, PINNED, xp.int32), row])
-    endless = xp.full(held, xp.inf, y.dtype)
-    low, high = xp.append(-endless, weights * (taus - 1)), xp.append(endless, weights * taus)
+    unbounded = xp.full(held, xp.inf, y.dtype)
+    low, high = xp.append(-unbounded, weights * (taus - 1)), xp.append(unbounded, weights * taus)
     inverse = xp.invert(pairs.design(level, row))
     coefficients = inverse @ xp.where(row == PINNED, 0, y[level, row])
     vertex = Vertex(coefficients, inverse, xp.asarray([level, row]), xp.asarray([low, high]))

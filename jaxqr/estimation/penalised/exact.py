@@ -18,6 +18,7 @@ _PAIRS_MARGIN, _SPARE_PAIRS = 1.3, 400
 _FEWEST_OF_A_LEVEL = 16  # in play, however sparse the residuals are there
 # A fit has strayed if it crosses more pairs out of play than this share of those in play.
 _MOST_CROSSED = 0.1
+_LEVELS_FOR_INTERIOR_POINT = 2  # one level is faster by pivots
 _SMALL = tolerances(np.dtype(float))
 _TIED = _SMALL.half_digits
 # Past this multiple of the pairs in play, a composite fit may start from smoothed ones.
@@ -142,7 +143,7 @@ class OnColumns:
         remedy = "smooth it, with bandwidth='auto'"
         check_size(len(part.pairs), 2 * len(columns), "the exact penalised fit", remedy)
         found = None
-        if len(self._data.taus) > 1:
+        if len(self._data.taus) >= _LEVELS_FOR_INTERIOR_POINT:
             found = solve_by_interior_point(part, last.coefficients[columns])
             if found is None and not in_play.all():
                 return None

@@ -1,8 +1,8 @@
 """An exact penalised optimum by the interior point method, proved by its duality gap.
 
 With K levels, pivots are several times as many as with one, and each has K times the pairs. The
-normal equations do not grow at all, since a row's pairs share its x. Nor do ties slow the method,
-and a weak penalty on many columns ties the levels to one another.
+normal equations do not grow at all, since a row's pairs share its x. A path of 200 × 400 at 9
+levels is 2.7 times as fast this way (experiments/speed/second_solvers.py).
 """
 
 from contextlib import suppress
@@ -17,14 +17,15 @@ from jaxqr.core.solvers.penalised.exact import Loss, loss_of
 from jaxqr.core.tolerances import tolerances
 
 _SMALL = tolerances(np.dtype(float))
-# The method's scale is a share of the start's mean residual, in the units of the standard y.
-_SCALE_SHARE, _LEAST_SCALE, _FAR = 0.1, 0.005, 3
-_ATTEMPTS = np.array([1, 10])  # times that scale; another one takes another way to the optimum
+# The fit is expected to move by this share of the start's mean residual, and by at least so much.
+# In that mean no residual counts for more than 3. All are in the units of the standard y.
+_MOVE_SHARE, _LEAST_MOVE, _LARGEST_RESIDUAL = 0.1, 0.005, 3
+_ATTEMPTS = np.array([1, 10])  # times that move: a second try takes another way to the optimum
 # Above this gap, float32 serves for the normal equations, if it leaves them this share of a pivot.
 _ROUGH_GAP, _LEAST_ROUGH_PIVOT = 1e-3, 1e-4
 _RIDGES = interior.RIDGE * _SMALL.rounding, _SMALL.negligible  # the second if the first fails
-_CLEARLY_OFF = 0.01  # the nearness to 0 of a coefficient that is certainly not 0
-_CANDIDATES_PER_COEFFICIENT, _LEAST_MERIT = 1.5, 1e-6
+_CLEARLY_NONZERO = 0.01  # a coefficient whose line has less `interior.nearness` is certainly not 0
+_CANDIDATES_PER_COEFFICIENT, _LEAST_PRIORITY = 1.5, 1e-6
 
 
 class Part(NamedTuple):
@@ -119,7 +120,7 @@ def solve_by_interior_point(part: Part, start: np.ndarray) -> Answer | None:
     whole = len(row) == len(data.taus) * len(data.y)
     steps = interior.MOST_STEPS if whole else reduction.MOST_INTERIOR_STEPS
     residuals = loss.targets - lines.fitted(start)
-    typical = np.minimum(abs(residuals[size:]), _FAR).mean()
+    typical = np.minimum(abs(residuals[size:]), _LARGEST_RESIDUAL).mean()
 
     def is_optimal(coefficients: np.ndarray, scores: np.ndarray) -> bool:
         left, imbalance = (
@@ -128,7 +129,7 @@ def solve_by_interior_point(part: Part, start: np.ndarray) -> Answer | None:
         )
         return bool(loss.is_least(coefficients, left, scores, imbalance, lines.levels))
 
-    for scale in _ATTEMPTS * max(_SCALE_SHARE * typical, _LEAST_SCALE):
+    for scale in _ATTEMPTS * max(_MOVE_SHARE * typical, _LEAST_MOVE):
         point = interior.minimise(
             lines, residuals, loss.taus, loss.weights / unit, scale, steps, near=True
         )
@@ -142,7 +143,7 @@ def solve_by_interior_point(part: Part, start: np.ndarray) -> Answer | None:
         # The optimum may be a whole face, and that vertex lie off it.
         zero = nearness[:size] >= 1
         coefficients = np.where(zero, 0, start + point.move)
-        clear = bool((nearness[:size][~zero] < _CLEARLY_OFF).all())
+        clear = bool((nearness[:size][~zero] < _CLEARLY_NONZERO).all())
         if certified := clear and is_optimal(coefficients, scores):
             break
     return Answer(coefficients, scores[size:], certified, *basis)
@@ -171,6 +172,6 @@ def _basis(lines: _Lines, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     firsts = order[np.unique(lines.level[order], return_index=True)[1]]
     pairs = np.union1d(order[: int(_CANDIDATES_PER_COEFFICIENT * len(moving))], firsts)
     Z = np.vstack([np.eye(len(moving)), lines.design(pairs)[:, moving]])
-    merits = np.clip(np.append(own[moving], by_pair[pairs]), _LEAST_MERIT, 1)
-    chosen = eager.pivot_rows(Z * merits[:, None]) - len(moving)
+    priorities = np.clip(np.append(own[moving], by_pair[pairs]), _LEAST_PRIORITY, 1)
+    chosen = eager.pivot_rows(Z * priorities[:, None]) - len(moving)
     return np.delete(moving, chosen[chosen < 0]), pairs[chosen[chosen >= 0]]

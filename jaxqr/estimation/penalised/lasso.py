@@ -22,9 +22,7 @@ _LONGEST_FALL, _MOST_STAGES = 0.65, 12
 _FEW_COLUMNS = 60  # on so few, an exact fit gains less by stages than they cost
 
 
-class Stop(NamedTuple):
-    """A point on a path."""
-
+class PathPoint(NamedTuple):
     strength: float
     solved: Solved
     trend: np.ndarray | None = None  # of the coefficients, as the strength rises
@@ -38,7 +36,7 @@ class Stop(NamedTuple):
         return self.solved._replace(coefficients=np.where(ahead * here > 0, ahead, 0))
 
 
-def scalable(factors: np.ndarray) -> np.ndarray:
+def is_penalised(factors: np.ndarray) -> np.ndarray:
     """At any strength, an infinite factor holds its slope at 0, and a factor of 0 frees it."""
     return (factors > 0) & (factors < np.inf)
 
@@ -59,7 +57,7 @@ class Lasso:
         return float(self._error / self.levels)
 
     def penalties(self, strength: float) -> np.ndarray:
-        return np.where(scalable(self.factors), strength * self.factors, self.factors)
+        return np.where(is_penalised(self.factors), strength * self.factors, self.factors)
 
     def solve(self, penalties: np.ndarray, start: Solved) -> Solved:
         costs = costs_of(penalties, self.levels, self.intercept)
@@ -73,7 +71,7 @@ class Lasso:
         return WorkingColumns(self.data.X)
 
     @cached_property
-    def top(self) -> Stop:
+    def first(self) -> PathPoint:
         """The fit of the free columns alone, and a strength from which it is the answer."""
         penalties = self.penalties(np.inf)
         solved = self.solve(penalties, cold_start(self.data, self.intercept))
@@ -83,9 +81,9 @@ class Lasso:
             solved = OnColumns(self.data, costs, kept).with_ties_shared(solved)
         penalised = self.factors > 0
         ratios = solved.gradients[self.levels :][penalised] / self.factors[penalised]
-        return Stop(float(ratios.max(initial=0)) / self.levels, solved)
+        return PathPoint(float(ratios.max(initial=0)) / self.levels, solved)
 
-    def descend(self, strength: float, start: Stop) -> Stop:
+    def descend(self, strength: float, start: PathPoint) -> PathPoint:
         """The answer at `strength`, from that at a greater one."""
         if strength >= start.strength:
             return start
@@ -96,12 +94,12 @@ class Lasso:
             start = self._step(stage, start)
         return self._step(strength, start)
 
-    def _step(self, strength: float, start: Stop) -> Stop:
+    def _step(self, strength: float, start: PathPoint) -> PathPoint:
         solved = self.solve(self.penalties(strength), start.towards(strength))
         if solved.jumps or start.solved.jumps:
-            return Stop(strength, solved)
+            return PathPoint(strength, solved)
         trend = (start.solved.coefficients - solved.coefficients) / (start.strength - strength)
-        return Stop(strength, solved, trend)
+        return PathPoint(strength, solved, trend)
 
     def slopes(self, solved: Solved) -> np.ndarray:
         return solved.coefficients[self.levels :]

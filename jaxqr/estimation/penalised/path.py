@@ -22,7 +22,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.estimator import exact_intercepts
 from jaxqr.estimation.options import smoothing_of
 from jaxqr.estimation.penalised.columns import standardised
-from jaxqr.estimation.penalised.lasso import Lasso, scalable
+from jaxqr.estimation.penalised.lasso import Lasso, is_penalised
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.penalised.solved import Solved
 from jaxqr.estimation.problem import Problem
@@ -114,9 +114,10 @@ class Tracer:
         return np.where(self._held, np.inf, np.where(self.penalty.free, 0, factors))
 
     def _light_fit(self, lasso: Lasso) -> Solved:
+        """At the strength that lets in by chance only a small share of the idle columns."""
         rows, p = effective_size(lasso.data.weights), len(lasso.factors)
         chance = min(_IDLE_SHARE, _IDLE_SHARE * rows / p)
-        return lasso.descend(-NormalDist().inv_cdf(chance / 2) * lasso.noise, lasso.top).solved
+        return lasso.descend(-NormalDist().inv_cdf(chance / 2) * lasso.noise, lasso.first).solved
 
     @cached_property
     def pilot(self) -> Pilot:
@@ -145,7 +146,7 @@ class Tracer:
         return 0.0 if self.pilot.tied else float(bandwidth_rule(self.pilot.scale, used))
 
     @property
-    def settled(self) -> Problem:
+    def with_bandwidth(self) -> Problem:
         """The problem with its bandwidth chosen."""
         width = self.bandwidth
         return replace(self.problem, bandwidth=width, smoothing=smoothing_of(width))
@@ -159,10 +160,12 @@ class Tracer:
         factors = self._factors(self.penalty.standardize)
         if self.penalty.kind != "adaptive":
             return self._lasso_with(factors)
-        first = self._lasso_with(self._factors(True))
-        solved = first.descend(0, first.top).solved if self._identified else self._light_fit(first)
-        sizes = factors * abs(first.slopes(solved)) * self.scaling.scale
-        return self._lasso_with(np.where(scalable(factors), factors / sizes**2, factors))
+        plain = self._lasso_with(self._factors(True))
+        solved = (
+            plain.descend(0, plain.first).solved if self._has_plain_fit else self._light_fit(plain)
+        )
+        sizes = factors * abs(plain.slopes(solved)) * self.scaling.scale
+        return self._lasso_with(np.where(is_penalised(factors), factors / sizes**2, factors))
 
     def _unpenalised(self) -> Lasso:
         """Without a penalty, nothing else would keep a dependent column from fitting rounding."""
@@ -171,7 +174,7 @@ class Tracer:
         return self._lasso_with(np.where(usable, self.lasso.factors, np.inf))
 
     @property
-    def _identified(self) -> bool:
+    def _has_plain_fit(self) -> bool:
         """Whether an unpenalised fit is worth going by."""
         varied = ~self._held
         if self.wide or not 0 < varied.sum() <= MAX_COLUMNS:
@@ -182,12 +185,12 @@ class Tracer:
         """From where the first slope enters to where noise alone would let most of them in."""
         lasso, ends = self.lasso, _WIDE_ENDS if self.wide else _TALL_ENDS
         plain = self._factors(self.penalty.standardize)
-        plain = plain[scalable(plain)]
+        plain = plain[is_penalised(plain)]
         noise = lasso.noise / (plain.max() if len(plain) else 1)
         if self.penalty.kind == "adaptive":
             # The weight of a slope that is one standard error from 0.
             noise *= np.square(self.pilot.scale) / self.rows
-        first = lasso.top.strength or noise
+        first = lasso.first.strength or noise
         last = min(ends[0] * first, ends[1] * noise)
         if self.penalty.kind != "adaptive" and len(plain) > self.rows:
             # Here noise alone lets in a column for each row. Further on, fits only interpolate.
@@ -199,16 +202,16 @@ class Tracer:
 
     def trace(self, strengths: np.ndarray, ended: Event | None = None) -> Trace:
         """`strengths` decrease. Another thread may stop the work, by setting `ended`."""
-        lasso, stop, found, weights = self.lasso, self.lasso.top, [], []
+        lasso, point, found, weights = self.lasso, self.lasso.first, [], []
         reweighted: list[Solved] = []
         for strength in strengths:
             if ended is not None and ended.is_set():
                 raise CancelledError
             if strength == 0:
                 lasso = self._unpenalised()
-                stop = lasso.top
-            stop = lasso.descend(strength, stop)
-            solved, penalties = stop.solved, lasso.penalties(strength)
+                point = lasso.first
+            point = lasso.descend(strength, point)
+            solved, penalties = point.solved, lasso.penalties(strength)
             if self.penalty.concave and strength > 0:
                 solved, penalties = self._reweight(strength, solved, reweighted)
             found.append(solved.coefficients)
@@ -224,7 +227,7 @@ class Tracer:
         if not self.levels.all():
             every = weighted_quantiles(given.y - given.X @ slopes, given.weights, given.taus)
             fitted = eager.put(every, self.levels, fitted)
-        return exact_intercepts(self.settled, given, fitted, slopes[None])
+        return exact_intercepts(self.with_bandwidth, given, fitted, slopes[None])
 
     def _reweight(
         self, strength: float, solved: Solved, starts: list[Solved]

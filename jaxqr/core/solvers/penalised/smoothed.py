@@ -6,6 +6,9 @@ to the coefficients that are not 0 or want to leave it, on which the penalty is 
 solves Newton's equations for them. Any that would change sign stops at exactly 0, and the rest
 are solved again. Levenberg's damping, in proportion to the error, makes up for a Hessian that is
 singular, as it is where columns outnumber the rows near the fit.
+
+Only this solver takes a penalty. Without one, `newton` is 30 times as fast (10⁴ × 10 at 19 levels,
+by experiments/speed/second_solvers.py).
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +25,7 @@ FIRST_DAMPING, _LEAST_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 1e-3, 1e-8, 6, 4
 _CLEAR_PROGRESS = 0.5  # a step that cuts the least error so far to this share needs no other test
 _FAST_PROGRESS = 0.1  # after a step that cuts the error to this share, the Hessian serves again
 # The first steps leave out of the Hessian the rows with less than this share of the mean density.
-_FAINT, _STEPS_WITHOUT_FAINT_ROWS = 1e-2, 12
+_LEAST_DENSITY, _EARLY_STEPS = 1e-2, 12
 _NARROWING, _ROUGH_ERROR = 4, 1e-3
 _ROUNDINGS = 4
 
@@ -61,12 +64,12 @@ def point_at(task: Task, kernel: str, coefficients: Array) -> Point:
     scaled = coefficients[:levels] / task.bandwidth, residuals / task.bandwidth
     cdf, density = cdf_and_density(kernel, *scaled)
     slope = xp.concatenate(gradient(data, gradient_sums(data, cdf)))
-    error = abs(_misses(coefficients, slope, task.costs)).max()
+    error = abs(_subgradient(coefficients, slope, task.costs)).max()
     return Point(coefficients, residuals, cdf, density, slope, error)
 
 
-def _misses(coefficients: Array, slope: Array, costs: Array) -> Array:
-    """The shortest subgradient of the penalised loss."""
+def _subgradient(coefficients: Array, slope: Array, costs: Array) -> Array:
+    """The shortest one of the penalised loss."""
     xp = namespace(slope)
     return slope + xp.where(
         coefficients == 0, xp.clip(-slope, -costs, costs), costs * xp.sign(coefficients)
@@ -74,11 +77,11 @@ def _misses(coefficients: Array, slope: Array, costs: Array) -> Array:
 
 
 def hessian_of(
-    task: Task, density: Array, faint: Array | float = 0.0, rough_X: Array | None = None
+    task: Task, density: Array, least_density: Array | float = 0.0, rough_X: Array | None = None
 ) -> Array:
     xp, data, density = namespace(density), task.data, task.data.weigh(density)
     by_pair, by_row = density * (data.weights / task.bandwidth)[None, :], density.sum(axis=0)
-    shares = xp.where(by_row > faint * (data.weights @ by_row), by_pair.sum(axis=0), 0)
+    shares = xp.where(by_row > least_density * (data.weights @ by_row), by_pair.sum(axis=0), 0)
     by_pair = xp.where(shares[None, :] > 0, by_pair, 0)
     X = data.X if rough_X is None else rough_X
     by_pair, shares = by_pair.astype(X.dtype), shares.astype(X.dtype)
@@ -134,18 +137,20 @@ def _certified(task: Task, point: Point) -> Array:
 
 def _step(task: Task, kernel: str, search: Search) -> Search:
     xp, here = namespace(search.hessian), search.point
-    early = search.steps < _STEPS_WITHOUT_FAINT_ROWS
-    faint = xp.where(early, _FAINT, 0).astype(here.error.dtype)
+    early = search.steps < _EARLY_STEPS
+    least_density = xp.where(early, _LEAST_DENSITY, 0).astype(here.error.dtype)
     rough = task.rough_X if task.rough_X is not None and early else None
     hessian = xp.branch(
-        search.stale, lambda: hessian_of(task, here.density, faint, rough), lambda: search.hessian
+        search.stale,
+        lambda: hessian_of(task, here.density, least_density, rough),
+        lambda: search.hessian,
     )
     ridge = search.damping * here.error / task.bandwidth
     there = point_at(task, kernel, _newton_point(here, hessian, ridge, task.costs))
     better = xp.branch(
         there.error < _CLEAR_PROGRESS * search.least_error,
         lambda: xp.bool_(True),
-        lambda: _rise(task, kernel, here, there) < 0,
+        lambda: _change_of_loss(task, kernel, here, there) < 0,
     )
     point = xp.choose(better, there, here)
     less = xp.maximum(search.damping / _LESS_DAMPING, _LEAST_DAMPING)
@@ -164,13 +169,13 @@ def _step(task: Task, kernel: str, search: Search) -> Search:
 
 def _newton_point(here: Point, hessian: Array, ridge: Array, costs: Array) -> Array:
     xp, start = namespace(hessian), here.coefficients
-    misses = _misses(start, here.gradient, costs)
-    signs = xp.sign(xp.where(start == 0, -misses, start))
+    subgradient = _subgradient(start, here.gradient, costs)
+    signs = xp.sign(xp.where(start == 0, -subgradient, start))
 
     def solve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         moving = state[1]
         stopped = xp.where(moving, 0, start)
-        rhs = xp.sparse_product(stopped, hessian) - misses
+        rhs = xp.sparse_product(stopped, hessian) - subgradient
         end = xp.where(moving, start + xp.solve_within(hessian, ridge, moving, rhs), 0)
         crossed = (end * signs < 0) & (costs > 0)
         return end, moving & ~crossed, crossed.any()
@@ -179,8 +184,8 @@ def _newton_point(here: Point, hessian: Array, ridge: Array, costs: Array) -> Ar
     return xp.while_loop(lambda state: state[2], solve, first)[0]
 
 
-def _rise(task: Task, kernel: str, here: Point, there: Point) -> Array:
-    """The change in the penalised loss, in a form that neither outliers nor rounding swamp.
+def _change_of_loss(task: Task, kernel: str, here: Point, there: Point) -> Array:
+    """With the penalty, and in a form that neither outliers nor rounding swamp.
 
     The smoothed loss of a residual r is ρ(r) + h G(−|r| / h), with G the kernel's integral.
     """

@@ -8,6 +8,10 @@ fit slides along its column of T to the minimum, and the line that it meets ther
 
 A pivot changes T by a product of two vectors. A block of those is kept apart and applied as one
 matrix product, so that a pivot itself reads only one column of T and a few rows.
+
+This second simplex method takes more columns than rows, and starts from any basis. On a path of
+300 × 600 it is 1.5 times as fast as the unpenalised solver, even when that is told which columns it
+needs (experiments/speed/second_solvers.py).
 """
 
 from typing import NamedTuple
@@ -92,11 +96,12 @@ def _pivot(block: _Block, bounds: Bounds) -> _Block:
     small = tolerances(low.dtype)
     above = walk.duals - high
     excess = xp.maximum(above, low - walk.duals) - slack(block.lengths)
-    # A line without width marks a free coefficient. It leaves unless its column is redundant.
+    # Equal bounds mark a coefficient without a penalty. Its line leaves the basis first, unless
+    # its column depends on the others.
     free = (low == high) & (block.lengths > small.long_rounding)
-    merits = xp.where(free, xp.inf, excess * xp.rsqrt(block.lengths + small.rounding))
-    slot = merits.argmax()
-    wanted = merits[slot] > 0
+    steepness = xp.where(free, xp.inf, excess * xp.rsqrt(block.lengths + small.rounding))
+    slot = steepness.argmax()
+    wanted = steepness[slot] > 0
 
     column = walk.table[:, slot] - block.rows[:, slot] @ block.columns
     sign = xp.where(above[slot] > 0, 1, -1).astype(low.dtype)
@@ -144,7 +149,7 @@ def _pivot(block: _Block, bounds: Bounds) -> _Block:
         )
 
     def stop() -> _Block:
-        # A verdict counts only on true lengths, with which the next block starts.
+        # Within a block the lengths are estimates, so only its first pivot may declare the end.
         final = (block.count == 0) | ~(wanted | (low == high).any())
         ended = walk._replace(done=final, unbounded=wanted & final)
         return block._replace(walk=ended, count=xp.int32(block.rows.shape[0]))
