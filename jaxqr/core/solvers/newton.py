@@ -186,7 +186,11 @@ def starting_intercepts(data: Data, start: Start) -> Array:
 
     The residuals do not depend on the weights, so a batch of draws sorts them once.
     """
-    few, taus, offset = data.subsample(_STARTING_ROWS), data.taus, data.gradient_offset
+    few, taus, offset = (
+        data.subsample(hessian_rows(data) or _STARTING_ROWS),
+        data.taus,
+        data.gradient_offset,
+    )
     balanced = taus if offset is None else taus - offset[: taus.shape[0]]
     return weighted_quantiles(few.y - few.X @ start.slopes, few.weights, balanced)
 
