@@ -36,9 +36,9 @@ class EffectColumns(NamedTuple):
 
     def split(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The effects, all K intercepts, and the slopes."""
-        count = len(self.groups.sizes)
-        effects, intercepts, slopes = np.split(coefficients, [count, count + self.levels - 1])
-        return effects, np.append(0, intercepts), slopes
+        count, first_slope = len(self.groups.sizes), len(coefficients) - len(self.X)
+        intercepts = np.concatenate([[0], coefficients[count:first_slope]])
+        return coefficients[:count], intercepts, coefficients[first_slope:]
 
     def fitted(self, coefficients: np.ndarray) -> np.ndarray:
         effects, intercepts, slopes = self.split(coefficients)
@@ -49,7 +49,7 @@ class EffectColumns(NamedTuple):
     def sums(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Z' scores: for the effects, and for the other coefficients."""
         by_row = over_levels(scores)
-        return self.groups.sums(by_row), np.append(scores[1:].sum(axis=1), self.X @ by_row)
+        return self.groups.sums(by_row), np.concatenate([scores[1:].sum(axis=1), self.X @ by_row])
 
     def reduce(self, curvatures: np.ndarray) -> Reduced:
         """Centring before multiplying keeps the digits, where one row outweighs its group."""
@@ -70,6 +70,8 @@ class EffectColumns(NamedTuple):
         (p, n), count = self.X.shape, len(self.groups.sizes)
         cells = _COPIES * (p + self.levels) * -(-n // count) * (p <= eager.THREADED_COLUMNS)
         (shared, cross, inner), (totals, means) = eager.in_blocks(in_block, count, cells)
+        if self.levels == 1:
+            return Reduced(totals, means, inner)
         np.fill_diagonal(shared, 0)
         between = (np.diag(shared.sum(axis=1)) - shared)[1:, 1:]
         return Reduced(totals, means, np.block([[between, cross], [cross.T, inner]]))

@@ -126,9 +126,8 @@ class OnColumns:
         in_play = _with_each_level(near.mask(start.residuals.shape), start)
         if (fit := self._solve_on(in_play, start)) is None:
             return reduction.Round(start, optimal=np.False_, strayed=np.True_)
-        crossed = (
-            np.where(start.residuals > 0, fit.residuals < 0, fit.residuals > 0) & ~in_play
-        ).sum()
+        other_side = np.where(start.residuals > 0, fit.residuals < 0, fit.residuals > 0)
+        crossed = (other_side & ~in_play).sum()
         return reduction.Round(fit, crossed == 0, crossed > _MOST_CROSSED * in_play.sum())
 
     def _part(self, in_play: np.ndarray, fit: _Fit) -> tuple[Part, np.ndarray]:
