@@ -11,23 +11,32 @@ import numpy as np
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation import driver
+from jaxqr.estimation.effects.driver import arrange
+from jaxqr.estimation.effects.dummies import estimate_dummies
 from jaxqr.estimation.options import FOLDS
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.solution import Solution, solve, solve_with_effects
 from jaxqr.estimation.ties import too_tied_to_smooth
-from jaxqr.inputs import arguments
+from jaxqr.inference.methods import DESCRIPTIONS, Settings, method_by_design
+from jaxqr.inputs import arguments, effects
 from jaxqr.inputs import level_weights as weighting
-from jaxqr.inputs.sample import from_arrays, from_formula
+from jaxqr.inputs.sample import (
+    Sample,
+    from_arrays,
+    from_formula,
+    require_enough_rows,
+    require_full_rank,
+)
 from jaxqr.inputs.sampling import Sampling
 from jaxqr.results.fit import Fit
 from jaxqr.results.penalised.options import Request, request_of
-from jaxqr.results.uncertainty import Settings, choose_method
-from jaxqr.runtime.limits import penalised_width
+from jaxqr.runtime.limits import check_size, penalised_width
 
 if TYPE_CHECKING:
     from jaxqr.results.penalised.path import Path
 
 _DRAWS = 200
+_ARRAYS_PER_PAIR = 8  # of the solver of effects, beside the three copies that the limit allows for
 
 
 def rq(
@@ -44,6 +53,7 @@ def rq(
     strata: Any = None,
     replicate_weights: Any = None,
     subset: Any = None,
+    time: Any = None,
     draws: int = _DRAWS,
     kernel: str = "logistic",
     adjusted: bool = False,
@@ -65,8 +75,9 @@ def rq(
         aux: Auxiliary information, such as `KnownMeans`, or a list of several kinds.
         bandwidth: 0 for the exact fit; "auto", or a number in the units of y, to smooth the loss.
             "auto" fits exactly where y is heavily tied.
-        se: "sandwich", the default, or "boot"; or R's "nid", "ker" or "iid". With
-            `replicate_weights` the default is "replicate", which refits on each of them.
+        se: "sandwich" or "boot"; or R's "nid", "ker" or "iid". The default is the sandwich, or
+            the bootstrap where the fit lies among tied outcomes. With `replicate_weights` it is
+            "replicate", which refits on each of them.
         cluster: Labels of groups of dependent rows, as a column's name or an array; or a list of
             two, for groups that cross.
         seed: The seed of `se="boot"`.
@@ -75,6 +86,8 @@ def rq(
         replicate_weights: A survey's `ReplicateWeights`, in place of its strata and clusters.
         subset: The rows to fit, as true and false in a column or an array. Lags are taken first,
             and a stratified design keeps the other rows' units.
+        time: The rows' times, as a column's name or an array. Lags follow it. Without clusters,
+            the errors then allow for serial dependence, and draws take blocks of periods.
         draws: The number of draws of `se="boot"`.
         kernel: The smoothing kernel: "logistic", "gaussian", "epanechnikov" or "uniform".
         adjusted: Use adjusted empirical likelihood, which always has weights but may miss the
@@ -88,7 +101,7 @@ def rq(
     """
     return _fit(
         formula, data, arguments.quantile_levels(tau, "tau"),
-        Sampling(weights, cluster, strata, replicate_weights, subset), aux, bandwidth,
+        Sampling(weights, cluster, strata, replicate_weights, subset, time), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
         composite=False, several=np.ndim(tau) > 0,
         request=request_of(penalty, strength, free, standardize, folds),
@@ -109,6 +122,7 @@ def cqr(
     strata: Any = None,
     replicate_weights: Any = None,
     subset: Any = None,
+    time: Any = None,
     draws: int = _DRAWS,
     kernel: str = "logistic",
     adjusted: bool = False,
@@ -132,7 +146,7 @@ def cqr(
     taus = arguments.composite_levels(levels)
     return _fit(
         formula, data, taus,
-        Sampling(weights, cluster, strata, replicate_weights, subset), aux, bandwidth,
+        Sampling(weights, cluster, strata, replicate_weights, subset, time), aux, bandwidth,
         Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
         composite=True, several=True, level_weights=weighting.checked(level_weights, levels, taus),
         request=request_of(penalty, strength, free, standardize, folds),
@@ -154,6 +168,7 @@ def path(
     strata: Any = None,
     replicate_weights: Any = None,
     subset: Any = None,
+    time: Any = None,
     free: Any = None,
     standardize: bool = True,
     kernel: str = "logistic",
@@ -175,7 +190,7 @@ def path(
     taus = arguments.composite_levels(levels) if composite else taus
     return _fit(
         formula, data, taus,
-        Sampling(weights, cluster, strata, replicate_weights, subset), aux,
+        Sampling(weights, cluster, strata, replicate_weights, subset, time), aux,
         ("auto" if composite else 0) if bandwidth is None else bandwidth,
         Settings(None, _DRAWS, 0), kernel, adjusted, intercept, _callers_variables(),
         composite=composite, several=composite,
@@ -220,11 +235,17 @@ def _fit(
             sample, frame = from_formula(formula, data, sampling, aux, scope)
         else:
             raise JaxqrError("intercept=False is for arrays; end the formula with '- 1' instead")
-    if sample.absorption is not None:
-        from jaxqr.results.effects import fitting
-
-        others = {"aux": aux, "level_weights": level_weights}
-        sample, smoothing = fitting.prepare(sample, smoothing, others, settings.method, composite)
+    absorbed, factor = sample, None
+    if sample.absorption is not None and sample.absorption.with_dummies is not None:
+        sample = effects.with_dummies(sample)
+    elif sample.absorption is not None:
+        factor = sample.absorption.codes
+        if smoothing == "given":
+            raise JaxqrError(
+                "effects after a bar take no bandwidth: smoothing would move each effect from its "
+                "unit's quantile towards its mean. Leave it out, or write the factor as a term"
+            )
+        sample, smoothing = effects.with_effects(sample, composite), "exact"
     if composite and not sample.design.intercept:
         raise JaxqrError(
             "cqr needs intercepts: its levels share their slopes and differ only in them; "
@@ -243,7 +264,7 @@ def _fit(
         resolved = resolve(
             aux, frame, base_weights, sample.rows.clusters, adjusted, sample.rows.survey
         )
-        sample.notes = resolved.notes
+        sample.notes, sample.theta_names = resolved.notes, tuple(resolved.theta_names)
     problem = Problem(
         sample.X,
         sample.y,
@@ -258,11 +279,9 @@ def _fit(
         smoothing=smoothing,
         kernel=kernel,
         survey=sample.rows.survey,
+        factor=factor,
     )
-    settings = choose_method(settings, problem)
-
-    if sample.absorption is not None:
-        return fitting.fit_with_effects(sample, problem, settings, several)
+    settings = _checked(settings, problem)
     if request is not None:
         from jaxqr.results.penalised.path import penalise, with_optimal_levels
 
@@ -270,17 +289,59 @@ def _fit(
             problem = with_optimal_levels(sample, problem, resolved, settings, request)
         return penalise(sample, problem, resolved, settings, request, several)
 
-    solution = driver.solve(problem, sample.borrowed)
-    if isinstance(level_weights, str) and solution.estimate.status == Status.OK:
-        solution = driver.solve(
-            replace(solution.problem, level_weights=weighting.optimal(solution))
+    solution = _solved(problem, sample, absorbed, resolved)
+    sample = replace(sample, X=solution.problem.X, borrowed=False, absorption=None)
+    if isinstance(level_weights, str):
+        optimal = weighting.optimal(solution.problem, solution.estimate)
+        solution = _solved(
+            replace(solution.problem, level_weights=optimal), sample, absorbed, resolved
         )
-    estimate, sample.X, sample.borrowed = solution.estimate, solution.problem.X, False
+    return Fit(sample, solution, settings, several)
+
+
+def _checked(settings: Settings, problem: Problem) -> Settings:
+    method = (
+        settings.method
+        if settings.method is None
+        else arguments.one_of(settings.method, "se", DESCRIPTIONS)
+    )
+    return Settings(
+        method_by_design(method, problem),
+        arguments.whole_number(settings.draws, "draws", least=2),
+        arguments.whole_number(settings.seed, "seed", least=0),
+    )
+
+
+def _solved(problem: Problem, sample: Sample, absorbed: Sample, resolved: Any) -> Solution:
+    """`absorbed` is the sample as it was read, in which a large factor has no columns."""
+    absorption = absorbed.absorption
+    if absorption is None:
+        solution = solve(problem, sample.borrowed)
+    elif problem.factor is None and (problem.smoothing != "exact" or resolved is not None):
+        require_full_rank(sample)
+        solution = solve(problem)
+    else:
+        solution = _solved_as_effects(problem, absorbed, absorption.codes)
+    estimate = solution.estimate
     if resolved is not None and estimate.calibration is not None and estimate.calibration.status:
-        from jaxqr.results.diagnostics import infeasible_error
+        from jaxqr.auxiliary.infeasible import infeasible_error
 
         raise infeasible_error(resolved, problem)
     if estimate.status != Status.OK:
         raise JaxqrError(f"the fit failed: {Status(int(estimate.status)).remedy}")
-    theta_names = [] if resolved is None else list(resolved.theta_names)
-    return Fit(sample, solution, settings, several, theta_names)
+    return solution
+
+
+def _solved_as_effects(problem: Problem, absorbed: Sample, codes: np.ndarray) -> Solution:
+    n, p = absorbed.X.shape
+    require_enough_rows(absorbed, p + int(codes.max()) + 1)
+    arrays = len(problem.taus) * (_ARRAYS_PER_PAIR if problem.composite else 1)
+    check_size(n, arrays, "the fit", "use fewer levels")
+    arranged = arrange(replace(problem, X=absorbed.X), codes, as_dummies=problem.factor is None)
+    if arranged.dependence:
+        raise effects.dependent_columns(absorbed, arranged.dependence)
+    if problem.factor is not None:
+        return solve_with_effects(problem, arranged)
+    return Solution(
+        problem, estimate_dummies(problem, absorbed.X, arranged, effects.first_dummy(absorbed))
+    )

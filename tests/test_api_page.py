@@ -10,9 +10,10 @@ import jaxqr
 from jaxqr.results.fit import Fit
 
 PAGE = " ".join((Path(__file__).parents[1] / "docs/api.md").read_text("utf-8").split())
+PARTS = {"uncertainty", "coefficients", "term_columns"}
 PUBLIC = [
     *((module, name) for module in (jaxqr, jaxqr.core, jaxqr.study) for name in module.__all__),
-    *((Fit, name) for name in dir(Fit) if not name.startswith("_") and name != "uncertainty"),
+    *((Fit, name) for name in dir(Fit) if not name.startswith("_") and name not in PARTS),
     (jaxqr.sklearn, "QuantileRegressor"),
     (jaxqr.sklearn, "CompositeQuantileRegressor"),
 ]
@@ -23,6 +24,7 @@ PUBLIC = [
 )
 def test_the_page_is_current(owner, name):
     assert re.search(rf"[`.]{name}[`(]", PAGE)
-    if calls := re.findall(rf"(?:`|jaxqr\.){name}\(([^)]+)\)", PAGE):
+    calls = re.findall(rf"(?:`|jaxqr\.){name}\(([^)]+)\)", PAGE)
+    if calls and callable(getattr(owner, name)):
         arguments = [a for a in inspect.signature(getattr(owner, name)).parameters if a != "self"]
         assert arguments in [re.findall(r"(?:^|, )\**(\w+)", call) for call in calls]

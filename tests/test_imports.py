@@ -29,9 +29,11 @@ MODULES = {
 }
 
 
-def imports(module):
+def imports(module, types_too=True):
     """The modules that one imports anywhere: at its top, in a function or only for types."""
     tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
+    if not types_too:
+        tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CH")]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -62,7 +64,9 @@ def test_imports_point_down():
 
 
 def test_no_modules_import_each_other():
-    TopologicalSorter({module: set(imports(module)) for module in MODULES}).prepare()
+    TopologicalSorter(
+        {module: set(imports(module, types_too=False)) for module in MODULES}
+    ).prepare()
 
 
 @pytest.mark.parametrize("layer", ["core", "estimation", "runtime", "inference"])

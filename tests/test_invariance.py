@@ -30,7 +30,9 @@ def assert_same_estimates(fit, expected, change=UNCHANGED, rows=None, tolerance=
     )
     fitted = (fit.predict(change.apply(rows).loc[rows.index]) - change.origin_of_y) / unit
     assert_allclose(fitted, expected.predict(rows), 0, 10 * tolerance)
-    if hasattr(fit, "strength") and unit == 1:  # the adaptive lasso's has the units of y²
+    if (
+        getattr(fit, "penalty", None) and hasattr(fit, "strength") and unit == 1
+    ):  # the adaptive lasso's has the units of y²
         assert_allclose(fit.strength, expected.strength, rtol=1e-4)
     assert fit.bandwidth / unit == pytest.approx(expected.bandwidth, rel=100 * tolerance)
 

@@ -16,13 +16,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.experimental.topologies import get_topology_desc
+from jaxqr.estimation.nearby import find_nearby
 
 from jaxqr.core.numerics import traced
-from jaxqr.estimation import driver, resampling
+from jaxqr.estimation import resampling
 from jaxqr.estimation.bootstrap import bootstrap_draw
 from jaxqr.estimation.estimator import estimate
-from jaxqr.estimation.nearby import find_nearby
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.solution import solve
 from jaxqr.runtime import staging
 from jaxqr.study import config, configured, runner
 
@@ -69,7 +70,7 @@ def solved(rows, smoothing, taus=(0.9,)):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, 20))
     y = X.sum(axis=1) + rng.standard_t(3, rows)
-    return driver.solve(Problem(X, y, np.array(taus), np.ones(rows), smoothing=smoothing))
+    return solve(Problem(X, y, np.array(taus), np.ones(rows), smoothing=smoothing))
 
 
 def fit(*arguments):
@@ -79,7 +80,7 @@ def fit(*arguments):
 
 def draws():
     solution = solved(10**6, "auto")
-    problem, found = solution.staged, solution.staged_estimate
+    problem, found, _ = solution.staged
     nearby = find_nearby(problem, found)
 
     def function(problem, found, nearby, indices):

@@ -161,7 +161,7 @@ def _outcome(estimator, sample, aux, df=0):
     except jaxqr.JaxqrError:
         return [np.nan] * 6 + [0, 1]
     test = (fit.aux_test.pvalue, fit.aux_test.df == df) if aux else (1, 1)
-    found = np.array([fit.estimate.coefficients, *fit.uncertainty.interval(0.05)])
+    found = np.array([fit.estimate.coefficients, *fit.uncertainty.marginals.interval(0.05)])
     return [*found[:, -len(SLOPES) :].ravel(), *test]
 
 

@@ -9,10 +9,8 @@ from jaxqr.auxiliary import families
 from jaxqr.auxiliary.families import Regression
 from jaxqr.auxiliary.source import Conditions, covariance_root
 from jaxqr.errors import JaxqrError
-from jaxqr.inputs import frames
 from jaxqr.inputs.formula.design import FormulaDesign
-from jaxqr.inputs.formula.plan import FormulaPlan
-from jaxqr.inputs.rows import choose_rows, missing_in
+from jaxqr.inputs.sample import formula_rows
 from jaxqr.inputs.sampling import Sampling
 from jaxqr.runtime.triangular import first_dependence
 from jaxqr.weighting.moments import RegressionMoments
@@ -30,14 +28,9 @@ class OutsideFit(NamedTuple):
 def fit_outside(
     formula: str, data: Any, family: str, tau: float, exposure: str | None, sampling: Sampling
 ) -> OutsideFit:
-    available, labelled = frames.column_names(data), isinstance(data, pd.DataFrame)
-    named = [*sampling.names(available), *filter(None, [exposure])]
-    plan = FormulaPlan(formula, available, reserved=named)
-    columns, labels = frames.columns(data, [*plan.columns, *named])
-    incomplete = plan.missing(columns, len(labels)) | missing_in(map(columns.get, named), labels)
-    drawn = choose_rows(labels, incomplete, sampling.columns(columns, labels, labelled))
-    columns = {name: column.iloc[drawn.kept] for name, column in columns.items()}
-    X, y, design = plan.build(columns, drawn.kept, labels[drawn.kept])
+    extra = [exposure] if exposure else []
+    plan, columns, labels, drawn = formula_rows(formula, data, sampling, extra, {}, extra)
+    X, y, design = plan.build(columns, drawn.kept, labels)
     terms, count = terms_of(design), len(y)
     if count <= len(terms):
         raise JaxqrError(

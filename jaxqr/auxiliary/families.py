@@ -9,10 +9,11 @@ import pandas as pd
 from jaxqr.core.numerics import eager
 from jaxqr.core.pilot import usual_rate
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation import driver
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.solution import solve
 from jaxqr.estimation.survey import Survey
-from jaxqr.inference.methods import solution_sandwich
+from jaxqr.inference.assessment import Assessment
+from jaxqr.inference.methods import Settings
 from jaxqr.inputs import frames
 from jaxqr.runtime.triangular import least_squares
 from jaxqr.weighting.moments import RegressionMoments
@@ -156,14 +157,17 @@ def fit_quantile(
         intercept=rows.intercept,
         survey=survey,
     )
-    solution, back = driver.solve(problem), rows.centring
+    solution, back = solve(problem), rows.centring
     found = solution.estimate
-    covariance = np.asarray(np.nan if found.status else solution_sandwich(solution).covariance)
-    if not (np.isfinite(covariance).all() and (covariance.diagonal() > 0).all()):
+    assessed = (
+        None if found.status else Assessment(solution, Settings("sandwich", 2, 0)).uncertainty
+    )
+    if assessed is None or any(assessed.reasons):
         raise JaxqrError(
             f"the outside quantile regression has no density at tau = {tau:g} on these "
             f"{len(rows.y):,} rows, which are too few or too tied; give shares to KnownMeans"
         )
+    covariance = assessed.covariance()
     return QuantileFit(
         back @ found.coefficients, covariance, back @ covariance @ back.T, float(found.scale)
     )

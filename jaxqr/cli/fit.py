@@ -42,6 +42,7 @@ def fit(
     strata: Annotated[
         list[str] | None, _option("Labels of the survey's strata; several combine.", "COLUMN")
     ] = None,
+    time: Annotated[str | None, _option("The rows' times, for lags and errors.", "COLUMN")] = None,
     replicate_weights: Annotated[
         str | None, _option('Columns of replicate weights, such as "repwt*".', "PATTERN")
     ] = None,
@@ -117,6 +118,7 @@ def fit(
     published = replicates.described(replicate_weights, replicate_type)
     groups = dict.fromkeys([*(cluster or []), *(strata or [])], True)
     others = columns.joined(groups, {weights: False} if weights else {})
+    others = columns.joined(others, {time: False} if time else {})
     reserved = list(others)
     if aux is not None:
         from jaxqr.cli import aux_file
@@ -148,14 +150,14 @@ def fit(
     from jaxqr.api import cqr, rq
 
     options |= {"weights": weights, "cluster": cluster, "se": se and se.value}
-    options |= {"strata": strata, "replicate_weights": published, "subset": subset}
+    options |= {"strata": strata, "replicate_weights": published, "subset": subset, "time": time}
     options |= {"draws": draws, "seed": seed, "adjusted": adjusted}
     if composite is None:
         result = rq(formula, frame, levels if len(levels) > 1 else levels[0], **options)
     else:
         result = cqr(formula, frame, levels, **options)
     if refit:
-        result = result.refit()  # type: ignore[attr-defined]
+        result = result.refit()
     rows = len(frame) if subset is None else int(subset.sum())
     print(output.render(result, format, alpha, rows), end="", flush=True)
     if plot is not None:

@@ -51,7 +51,7 @@ def render(fit: "Fit", form: str, alpha: float, rows_read: int) -> str:
 
 
 def _selection(fit: Any) -> dict[str, Any]:
-    if not hasattr(fit, "penalty"):
+    if fit.penalty is None:
         return {}
     strength = fit.strength if isinstance(fit.strength, float) else fit.strength.tolist()
     rest = {"strength": strength, "chosen_by": fit.chosen_by, "selected": fit.selected}

@@ -33,6 +33,11 @@ class Problem:
     # A promise that X's columns lie around 0, which spares the solvers a copy of X.
     centred: bool = field(default=False, metadata={"static": True})
     survey: Survey | None = None
+    factor: Array | None = None  # (n,) codes of a factor whose levels each have an effect
+
+    @property
+    def sampling(self) -> Survey:
+        return self.design._replace(clusters=self.clusters)
 
     @property
     def design(self) -> Survey:
@@ -70,6 +75,7 @@ class Estimate(NamedTuple):
     calibration: Calibration | None
     # (K,) the intercepts that the smoothed composite loss chose, less the exact ones reported
     smoothing_shifts: Array = 0.0
+    effects: Array | None = None  # (levels of the factor, K), or one column for a composite fit
 
 
 class Draws(NamedTuple):

@@ -15,13 +15,13 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.blocks import UNSETTLED, Shared, run_block
 from jaxqr.estimation.bootstrap import as_draws, joined, refit, resample
 from jaxqr.estimation.distances import residuals_of
-from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.estimator import exact_intercepts, fit_tolerance
 from jaxqr.estimation.lines import Line, lines_of
 from jaxqr.estimation.plan import Plan
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.reduction import lies_on_ties
 from jaxqr.estimation.resamples import REPLICATES
+from jaxqr.estimation.solution import Staged
 from jaxqr.estimation.survey import unit_codes, units_of
 from jaxqr.machine import cores
 from jaxqr.runtime import programs
@@ -41,7 +41,7 @@ _COMPILE_SECONDS = 15  # for each line, on an accelerator
 
 
 def run_bootstrap(
-    solution: Solution,
+    staged: Staged,
     draws: int,
     seed: int,
     scheme: str = "auto",
@@ -49,7 +49,7 @@ def run_bootstrap(
     slopes_only: bool = False,
 ) -> tuple[Draws, str]:
     """As `gather_draws`. `slopes_only` is as in `estimate`."""
-    problem, fit = solution.staged, solution.staged_estimate
+    problem, fit, coordinates = staged
     size = len(fit.coefficients)
     with np.errstate(all="ignore"), one_blas_thread(problem.X, whatever_the_width=True):
         lines = lines_of(problem, fit)
@@ -67,7 +67,7 @@ def run_bootstrap(
             return next(blocks) if together >= len(lines) else _side_by_side(blocks)
 
         result, scheme = gather_draws(parts, draws, size, scheme, progress)
-    coefficients = solution.coordinates.to_user(problem, result.coefficients)
+    coefficients = coordinates.to_user(problem, result.coefficients)
     return result._replace(coefficients=coefficients), scheme
 
 

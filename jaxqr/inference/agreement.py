@@ -1,13 +1,34 @@
 """The test of whether the sample agrees with the auxiliary information."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.estimation.survey import covariance_of_sum
+from jaxqr.estimation.sampling import covariance_of_sum
+from jaxqr.runtime.blas import quietly
 
 # A sample that is the whole outside sample then loses its degrees of freedom despite rounding.
 _MARGIN = 1e-9
 _NORMAL_SHARE, _EXCESS_SHARE = 0.5, 2
 _FIXED_BY_DESIGN = 1e-6
+
+
+class AuxTest(NamedTuple):
+    """The χ² test that the sample comes from a population in which the information is true."""
+
+    statistic: float  # the likelihood ratio
+    df: int
+    pvalue: float  # of the ratio after its correction for heavy tails
+
+
+def aux_test(problem: Problem, fit: Estimate) -> AuxTest:
+    from scipy.special import chdtrc
+
+    with quietly(problem.X):
+        statistic, factor, df = (np.asarray(each).item() for each in agreement_test(problem, fit))
+    return AuxTest(statistic, df, float(chdtrc(df, statistic / factor)) if df else 1.0)
 
 
 def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array]:
@@ -42,9 +63,9 @@ def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
 
     (tested, df), (assumed_tested, _) = precision(real), precision(assumed)
     wald, assumed_wald = miss @ tested @ miss, miss @ assumed_tested @ miss
-    if problem.survey is not None and problem.survey.crossed is None:
+    if problem.sampling.df is not None and problem.sampling.crossed is None:
         # Clusters' totals are squared about 0, which allows for their number. These are centred.
-        wald = wald / (1 + miss @ tested @ real @ tested @ miss / problem.survey.df)
+        wald = wald / (1 + miss @ tested @ real @ tested @ miss / problem.sampling.df)
     testable = (df > 0) & (assumed_wald > 0)
     statistic = xp.maximum(calibration.statistic, 0) * wald / assumed_wald
     factor = _bartlett_factor(g, calibration.weights, assumed_tested, calibration.rows, df)
@@ -53,10 +74,10 @@ def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
 
 def _covariance_of_mean(g: Array, shares: Array, problem: Problem) -> Array:
     xp = namespace(g)
-    if problem.clusters is None and problem.survey is None:
+    if problem.sampling.is_simple:
         return xp.gram(g, shares**2)
     values = shares[:, None] * g
-    covariance = covariance_of_sum(values, shares, problem.clusters, problem.survey)
+    covariance = covariance_of_sum(values, problem.sampling)
     # A mean that the design fixes, such as a stratum's share, has nothing to be tested against.
     varies = covariance.diagonal() > _FIXED_BY_DESIGN * (values**2).sum(axis=0)
     return covariance * xp.outer(varies, varies)

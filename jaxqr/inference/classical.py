@@ -14,8 +14,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxqr.core.weighted import level_covariance
-from jaxqr.estimation.driver import Solution, solve_staged
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.solution import Solution, solve_staged
 from jaxqr.inference.residuals import (
     EPS,
     lines,
@@ -65,8 +65,8 @@ def _step_inside(tau: float, rows: int) -> float:
 
 
 def _refit(solution: Solution, taus: np.ndarray) -> list[tuple[float, np.ndarray]]:
-    staged = replace(solution.staged, taus=taus)
-    return lines(staged, solution.coordinates.to_user(staged, solve_staged(staged).coefficients))
+    staged, coordinates = replace(solution.staged.problem, taus=taus), solution.staged.coordinates
+    return lines(staged, coordinates.to_user(staged, solve_staged(staged).coefficients))
 
 
 def _from_spacing(problem: Problem, step: float, below: tuple, above: tuple) -> np.ndarray:

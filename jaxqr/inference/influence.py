@@ -13,25 +13,46 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.solution import Solution
+from jaxqr.inference.linearisation import Linearisation
 from jaxqr.runtime.programs import run_compiled
+from jaxqr.weighting.draws import linear_response
 
 
 def row_influence(solution: Solution, which: slice) -> np.ndarray:
     """∂ coefficients[which] / ∂ log w_i, a row for each i."""
+    if solution.problem.factor is not None:
+        return _beside_effects(solution, in_theta=False)
     return _derivatives(solution, which, in_theta=False)[: len(solution.problem.y)]
 
 
 def outside_sensitivity(solution: Solution, which: slice) -> np.ndarray:
     """∂ coefficients[which] / ∂ θ_j, a row for each of the values given in the information."""
+    if solution.problem.factor is not None:
+        return _beside_effects(solution, in_theta=True)
     return _derivatives(solution, which, in_theta=True)
 
 
+def _beside_effects(solution: Solution, in_theta: bool) -> np.ndarray:
+    """The slopes' influences in the sandwich stand in, since effects have no smoothed fit."""
+    problem, fit = solution.problem, solution.estimate
+    rows = Linearisation(solution).influences([np.asarray(problem.factor)]).rows
+    if not np.isfinite(rows).all():
+        raise JaxqrError("the estimate has no derivative here, since too few rows lie near the fit")
+    if problem.information is None or fit.calibration is None:
+        return rows
+    found = linear_response(problem.information, fit.calibration)
+    slopes = found.response.T @ rows
+    if in_theta:
+        return -problem.information.slopes(fit.calibration.theta, fit.weights).T @ slopes
+    return rows - found.moments @ slopes
+
+
 def _derivatives(solution: Solution, which: slice, in_theta: bool) -> np.ndarray:
-    staged, fit = solution.staged, solution.estimate
-    combinations = solution.coordinates.jacobian(staged, len(fit.coefficients))[which]
+    staged, fit, coordinates = solution.staged
+    combinations = coordinates.jacobian(staged, len(fit.coefficients))[which]
     if staged.smoothing == "exact":
         staged = replace(staged, smoothing="auto", kernel="logistic")
     else:

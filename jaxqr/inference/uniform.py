@@ -10,6 +10,9 @@ freedom widens only its own part of a band.
 
 import numpy as np
 
+from jaxqr.errors import JaxqrError
+from jaxqr.inference.uncertainty import Uncertainty
+
 _DRAWS = 20_000
 _BLOCK_CELLS = 2**21
 
@@ -39,3 +42,31 @@ class SmallestPValue:
         """The level at which single intervals all hold together with probability 1 − alpha."""
         rank = int(alpha * (1 + _DRAWS))
         return float(np.clip(self._draws[rank - 1] if rank else 0, alpha / self._count, alpha))
+
+
+def band(
+    found: Uncertainty, places: np.ndarray, alpha: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pointwise intervals of some coefficients, at the level at which all hold together."""
+    found.require(places, intervals=True)
+    marginals = found.marginals_of(np.eye(len(places)), places)
+    varying = places[marginals.errors > 0]
+    if len(varying) > 1:
+        alpha = SmallestPValue(found.covariance(varying), seed).pointwise_level(alpha)
+    return marginals.interval(alpha)
+
+
+def strongest_evidence(found: Uncertainty, sign: int, seed: int) -> tuple[int, float, float]:
+    """Against all the coefficients being 0, or against none having this `sign` if it is not 0.
+
+    The result is the place of the least p-value, its t statistic, and the joint p-value.
+    """
+    found.require(intervals=True)
+    marginals = found.marginals
+    statistics = sign * marginals.statistics if sign else abs(marginals.statistics)
+    pointwise = marginals.tails()[sign < 0] if sign else marginals.pvalues()
+    worst, varying = int(np.lexsort((-statistics, pointwise))[0]), marginals.errors > 0
+    if not varying.any():
+        raise JaxqrError("the levels are too close for their fits to differ; spread them out")
+    law = SmallestPValue(found.covariance(varying), seed, two_sided=not sign)
+    return worst, float(statistics[worst]), law.joint_pvalue(pointwise[worst])

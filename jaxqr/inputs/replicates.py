@@ -114,7 +114,7 @@ class ReplicateWeights:
         return Survey(
             replicates=factors,
             scales=scales,
-            about_estimate=np.bool_(self.mse),
+            about_estimate=self.mse,
             df=np.float64(df),
             units=_units(factors),
         )

@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColumns) -> Rows:
     if not len(labels):
         raise JaxqrError("the data have no rows; check the filter or the file that they came from")
-    wanted = np.ones(len(labels), bool) if sampling.subset is None else _flags(sampling.subset)
+    wanted = np.ones(len(labels), bool) if sampling.subset is None else flags(sampling.subset)
     usable, count = (
         wanted & ~(incomplete | missing_in(sampling.required, labels)),
         int(wanted.sum()),
@@ -53,7 +53,7 @@ def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColu
     return Rows(kept, values, codes, missing, weightless, survey, len(labels) - count)
 
 
-def _flags(column: pd.Series) -> np.ndarray:
+def flags(column: pd.Series) -> np.ndarray:
     """A missing value leaves its row out, as in R."""
     values = frames.numbers(column)
     if (bad := np.flatnonzero(~(np.isin(values, (0, 1)) | np.isnan(values)))).size:

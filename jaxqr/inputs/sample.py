@@ -1,7 +1,7 @@
 """The checked arrays behind a fit, from a formula and a frame or from X and y."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from jaxqr.inputs.formula.plan import FormulaPlan
 from jaxqr.inputs.rows import (
     Rows,
     choose_rows,
+    flags,
     missing_in_matrix,
     refuse_infinite,
     total,
@@ -39,31 +40,51 @@ class Sample:
     borrowed: bool = False  # whether X is still the user's own array
     notes: tuple[str, ...] = ()  # on how the auxiliary information was applied to these rows
     absorption: Absorption | None = None  # a factor that has no columns in X
+    theta_names: tuple[str, ...] = ()  # of the auxiliary information's parameters
+    after_selection: bool = False  # whether a penalty chose these columns on the same rows
 
     @property
     def terms(self) -> list[str]:
         return ["Intercept"] * self.design.intercept + self.design.terms
 
 
+def formula_rows(
+    formula: str,
+    data: Any,
+    sampling: Sampling,
+    extra: list[str],
+    scope: Mapping[str, Any],
+    reserved: Sequence[str] = (),
+) -> tuple[FormulaPlan, dict[str, pd.Series], pd.Index, Rows]:
+    """The plan; the columns and labels of the rows that are used; and which rows those are.
+
+    `extra` names further columns that must be complete. A dot leaves out the `reserved`.
+    """
+    available = frames.column_names(data)
+    named = sampling.names(available)
+    plan = FormulaPlan(formula, available, scope, reserved=[*named, *reserved])
+    columns, labels = frames.columns(data, [*plan.columns, *extra, *named])
+    drawn = sampling.columns(
+        {name: columns[name] for name in named}, labels, isinstance(data, pd.DataFrame)
+    )
+    subset = None if drawn.subset is None else flags(drawn.subset)
+    incomplete = plan.missing(columns, len(labels), subset, drawn.time, drawn.clusters)
+    for name in extra:
+        incomplete |= frames.missing(columns[name])
+    drawn = drawn.clustered_by_default([columns[name] for name in plan.absorbed_columns])
+    rows = choose_rows(labels, incomplete, drawn)
+    if not isinstance(rows.kept, slice):
+        labels = labels[rows.kept]
+        columns = {name: columns[name].iloc[rows.kept] for name in [*plan.columns, *extra]}
+    return plan, columns, labels, rows
+
+
 def from_formula(
     formula: str, data: Any, sampling: Sampling, aux: Any, scope: Mapping[str, Any]
 ) -> tuple[Sample, pd.DataFrame]:
     """The sample, and its rows of the columns that `aux` needs."""
-    available = frames.column_names(data)
-    named = sampling.names(available)
-    plan = FormulaPlan(formula, available, scope, reserved=named)
-    extra = _auxiliary_columns(aux, available)
-    columns, labels = frames.columns(data, [*plan.columns, *extra, *named])
-    incomplete = plan.missing(columns, len(labels))
-    for name in extra:
-        incomplete |= frames.missing(columns[name])
-    drawn = {name: columns[name] for name in named}
-    labelled = isinstance(data, pd.DataFrame)
-    rows = choose_rows(labels, incomplete, sampling.columns(drawn, labels, labelled))
-    if not isinstance(rows.kept, slice):
-        labels = labels[rows.kept]
-        columns = {name: columns[name].iloc[rows.kept] for name in [*plan.columns, *extra]}
-
+    extra = _auxiliary_columns(aux, frames.column_names(data))
+    plan, columns, labels, rows = formula_rows(formula, data, sampling, extra, scope)
     if reading_penalised():
         (X, y, design), absorption = plan.build(columns, rows.kept, labels), None
     else:

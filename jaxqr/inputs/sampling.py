@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.sampling import cosine_count
 from jaxqr.estimation.survey import Survey
 from jaxqr.inputs import frames
+from jaxqr.inputs.periods import period_codes
 from jaxqr.inputs.replicates import TYPES, ReplicateWeights
 
 _MOST_NAMES = 5  # a longer list of strings holds the rows' labels
@@ -21,17 +23,27 @@ class SamplingColumns(NamedTuple):
     replicates: list[pd.Series]
     method: ReplicateWeights | None
     subset: pd.Series | None
+    time: pd.Series | None
 
     @property
     def required(self) -> list[pd.Series]:
         """A row that lacks a value in one of these is dropped."""
-        return [each for each in (self.weights, *self.clusters, self.strata) if each is not None]
+        given = self.weights, *self.clusters, self.strata, self.time
+        return [each for each in given if each is not None]
+
+    def clustered_by_default(self, factor: list[pd.Series]) -> "SamplingColumns":
+        """With the levels of the `factor` after a bar as clusters, unless there are others."""
+        if self.clusters or self.method or (labels := _combined(factor)) is None:
+            return self
+        return self._replace(clusters=[labels])
 
     def coded(self, kept: np.ndarray | slice) -> tuple[np.ndarray | None, Survey | None]:
         """The kept rows' clusters, and the rest of the design."""
         if self.method is not None:
             weights = None if self.weights is None else frames.numbers(self.weights)[kept]
             return None, self.method.survey([each.iloc[kept] for each in self.replicates], weights)
+        if self.time is not None and not self.clusters:
+            return None, _in_time(self.time.iloc[kept], self.strata is not None)
         if self.strata is not None:
             return _stratified(self.strata, self.clusters[0] if self.clusters else None, kept)
         codes = [_cluster_codes(column.iloc[kept]) for column in self.clusters]
@@ -53,9 +65,10 @@ class Sampling:
         strata: Any = None,
         replicate_weights: Any = None,
         subset: Any = None,
+        time: Any = None,
     ) -> None:
         self.weights, self.clusters, self.subset = weights, _listed(cluster), subset
-        self.strata, self.replicates = _listed(strata), replicate_weights
+        self.strata, self.replicates, self.time = _listed(strata), replicate_weights, time
         if len(self.clusters) > 2:
             raise JaxqrError(f"cluster has {len(self.clusters)} columns; give one or two")
         if len(self.clusters) == 2 and self.strata:
@@ -72,7 +85,7 @@ class Sampling:
 
     def names(self, available: Sequence[str]) -> list[str]:
         """The data's columns that the arguments name."""
-        given = (self.weights, *self.clusters, *self.strata, self.subset)
+        given = (self.weights, *self.clusters, *self.strata, self.subset, self.time)
         return [name for name in given if isinstance(name, str)] + self._replicates(available)
 
     def _replicates(self, available: Sequence[str]) -> list[str]:
@@ -98,6 +111,7 @@ class Sampling:
             replicates,
             self.replicates,
             None if self.subset is None else column(self.subset, "subset"),
+            None if self.time is None else column(self.time, "time"),
         )
 
 
@@ -136,6 +150,19 @@ def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0].astype("i4")
 
 
+def _in_time(column: pd.Series, stratified: bool) -> Survey:
+    """Gaps are closed, which leaves the errors valid."""
+    if stratified:
+        raise JaxqrError(
+            "strata= takes the rows as independent draws, and time= as dependent; name the "
+            "units that were drawn in cluster=, or leave one of them out"
+        )
+    times, periods = np.unique(period_codes(column), return_inverse=True)
+    if len(times) < 2:
+        raise JaxqrError(f"the time {column.name!r} has one value; standard errors need several")
+    return Survey(periods=periods.astype(np.int32), df=np.float64(cosine_count(len(times))))
+
+
 def _stratified(
     column: pd.Series, cluster: pd.Series | None, kept: np.ndarray | slice
 ) -> tuple[np.ndarray | None, Survey]:
@@ -168,4 +195,4 @@ def _stratified(
     absent = np.arange(len(used), dtype=np.int32).repeat(sampled - present)
     df = min(present.sum() - 1, np.minimum(present, sampled - 1).sum())
     clusters = None if cluster is None else pd.factorize(units[kept])[0].astype(np.int32)
-    return clusters, Survey(strata.astype(np.int32), df=np.float64(df), absent=absent)
+    return clusters, Survey(strata=strata.astype(np.int32), df=np.float64(df), absent=absent)

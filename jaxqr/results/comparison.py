@@ -1,10 +1,8 @@
 """`table`: models or levels side by side, as in a paper."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
@@ -14,11 +12,18 @@ from jaxqr.inputs.terms import columns_named, listed, no_such_term, term_names
 from jaxqr.report.summary import wrapped
 from jaxqr.report.tables import Grid, as_html, as_latex, as_markdown, html_block
 from jaxqr.report.text import typeset
-from jaxqr.results.fitted import Fitted
+from jaxqr.results.fit import Fit
+from jaxqr.results.wording import (
+    DIGITS,
+    NO_ERROR,
+    cells,
+    count_clusters,
+    pseudo_r_squared,
+    qualifier,
+    usual_terms,
+)
 
-DIGITS = 4
 _MOST_DIGITS = 17  # tell any two float64 numbers apart
-_NO_ERROR = "(-)"
 
 
 class Comparison:
@@ -26,8 +31,8 @@ class Comparison:
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
-        lacking = any(_NO_ERROR in row for row in grid.rows)
-        self._note = "Standard errors in brackets" + f"; {_NO_ERROR} if none exists" * lacking + "."
+        lacking = any(NO_ERROR in row for row in grid.rows)
+        self._note = "Standard errors in brackets" + f"; {NO_ERROR} if none exists" * lacking + "."
 
     def __repr__(self) -> str:
         return f"{wrapped(self._grid)}\n{self._note}"
@@ -53,7 +58,7 @@ class Comparison:
 
 
 class _Column(NamedTuple):
-    fit: Fitted
+    fit: Fit
     level: int  # 0 for a composite fit, whose levels share one column
     name: str
 
@@ -63,7 +68,7 @@ _Row = tuple[str, list[str | None]]
 
 
 def table(
-    fits: Fitted | Sequence[Fitted] | Mapping[str, Fitted],
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
     terms: str | Sequence[str] | None = None,
     names: Sequence[str] | None = None,
     *,
@@ -82,7 +87,7 @@ def table(
         names = list(map(str, fits)) if names is None else names
         fits = list(fits.values())
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    if not fits or not all(isinstance(fit, Fitted) for fit in fits):
+    if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise JaxqrError("table takes a list of fits, as rq and cqr return them")
     columns = _columns(fits, [names] if isinstance(names, str) else names)
     if arguments.whole_number(digits, "digits", least=1) > _MOST_DIGITS:
@@ -95,16 +100,7 @@ def table(
     return Comparison(Grid(["", *(column.name for column in columns)], rows, footer=footer))
 
 
-def levels_side_by_side(fit: Fitted, terms: list[str], levels: Iterable[int]) -> Grid:
-    """For a summary, which states the other facts itself."""
-    columns = [_Column(fit, level, f"{fit.taus[level]:.4g}") for level in levels]
-    footer = [["Pseudo-R2", *map(_pseudo_r_squared, columns)]]
-    header = ["tau", *(column.name for column in columns)]
-    rows: list[_Row] = [(term, [term] * len(columns)) for term in terms]
-    return Grid(header, _rows(columns, rows, DIGITS), footer=footer)
-
-
-def _columns(fits: list[Fitted], names: Sequence[str] | None) -> list[_Column]:
+def _columns(fits: list[Fit], names: Sequence[str] | None) -> list[_Column]:
     counts = [1 if fit.problem.composite else len(fit.taus) for fit in fits]
     places = [(number, level) for number, count in enumerate(counts) for level in range(count)]
     if names is not None and len(names := list(names)) not in (len(fits), len(places)):
@@ -123,7 +119,7 @@ def _columns(fits: list[Fitted], names: Sequence[str] | None) -> list[_Column]:
     return columns
 
 
-def _matched(fits: list[Fitted], terms: str | Sequence[str] | None) -> list[_Row]:
+def _matched(fits: list[Fit], terms: str | Sequence[str] | None) -> list[_Row]:
     """One row for each meaning, under the first spelling that it has."""
     distinct = {id(fit): fit for fit in fits}
     meanings = {key: _meanings(fit) for key, fit in distinct.items()}
@@ -137,7 +133,7 @@ def _matched(fits: list[Fitted], terms: str | Sequence[str] | None) -> list[_Row
     return [(label, [names[id(fit)].get(key) for fit in fits]) for key, label in labels.items()]
 
 
-def _meanings(fit: Fitted) -> dict[str, Meaning]:
+def _meanings(fit: Fit) -> dict[str, Meaning]:
     known = fit.sample.design.column_meanings()
     return {name: known.get(name, frozenset([Part(name)])) for name in fit.layout.terms}
 
@@ -157,10 +153,10 @@ def _differing_references(columns: list[_Column]) -> list[list[str]]:
     ]
 
 
-def _shown(fits: dict[int, Fitted], terms: str | Sequence[str] | None) -> list[tuple[int, str]]:
+def _shown(fits: dict[int, Fit], terms: str | Sequence[str] | None) -> list[tuple[int, str]]:
     """The coefficients to show, each with its fit's key."""
     if terms is None:
-        every = [(key, name) for key, fit in fits.items() for name in fit._usual_terms]
+        every = [(key, name) for key, fit in fits.items() for name in usual_terms(fit)]
         return sorted(every, key=lambda pair: pair[1] != "Intercept")
     known = {key: (fit.layout.terms, fit.sample.design.groups) for key, fit in fits.items()}
     shown: list[tuple[int, str]] = []
@@ -178,43 +174,17 @@ def _rows(columns: list[_Column], terms: list[_Row], digits: int) -> list[list[s
     for place, (fit, level, _) in enumerate(columns):
         own = fit.layout.terms
         positions = dict(zip(own, fit.layout.positions(own)[level], strict=True))
-        estimates, errors = fit.uncertainty.coefficients, fit.uncertainty.errors
+        estimates, errors = fit.coefficients, fit.uncertainty.marginals.errors
         for row, (_, names) in enumerate(terms):
             j = positions.get(names[place] or "")
-            above, below = ("", "") if j is None else _cells(estimates[j], errors[j], digits)
+            above, below = ("", "") if j is None else cells(estimates[j], errors[j], digits)
             rows[2 * row].append(above)
             rows[2 * row + 1].append(below)
     return rows
 
 
-def _cells(estimate: float, error: float, digits: int) -> tuple[str, str]:
-    if math.isnan(error):
-        return _rounded(estimate, digits), _NO_ERROR
-    # An estimate is shown at least to the second digit of its error.
-    needed = 1 + math.ceil(math.log10(1 + abs(estimate / error)))
-    return _rounded(estimate, min(15, max(digits, needed))), f"({_rounded(error, digits)})"
-
-
-def _rounded(value: float, digits: int) -> str:
-    """Trailing zeros stay, and only very large or small numbers get an exponent.
-
-    >>> [_rounded(value, 4) for value in (0.5, -123456.7, 0.0, 3e-9)]
-    ['0.5000', '-123457', '0', '3.000e-09']
-    """
-    if value == 0:
-        return "0"
-    scientific = f"{value:.{digits - 1}e}"
-    exponent = int(scientific.partition("e")[2])
-    return f"{value:.{max(0, digits - 1 - exponent)}f}" if -5 < exponent < 12 else scientific
-
-
-def count_clusters(fit: Fitted) -> str:
-    sets = fit.problem.clusters, fit.problem.design.crossed
-    return " by ".join(f"{codes.max() + 1:,}" for codes in sets if codes is not None)
-
-
 def _facts(column: _Column) -> dict[str, str]:
-    fit, rows, survey = column.fit, column.fit.sample.rows, column.fit.problem.design
+    fit, rows, survey = column.fit, column.fit.sample.rows, column.fit.problem.sampling
     composite = fit.problem.composite
     return {
         "Response": fit.sample.design.response,
@@ -226,12 +196,7 @@ def _facts(column: _Column) -> dict[str, str]:
         "Auxiliary information": "" if fit.problem.information is None else "yes",
         "Method": ("cqr" if composite else "rq")
         + (", smoothed" if fit.bandwidth else ", exact")
-        + fit._qualifier,
+        + qualifier(fit),
         "Standard errors": fit.se,
-        "Pseudo-R2": _pseudo_r_squared(column),
+        "Pseudo-R2": pseudo_r_squared(fit, column.level),
     }
-
-
-def _pseudo_r_squared(column: _Column) -> str:
-    share = np.atleast_1d(column.fit.prsquared)[column.level]
-    return "" if math.isnan(share) else f"{round(share, 3) + 0.0:.3f}"

@@ -1,44 +1,24 @@
-"""What auxiliary information did to a fit, in numbers and words, or why it could not be met."""
+"""What auxiliary information did to a fit, in numbers and words."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxqr.auxiliary.resolution import Resolved
-from jaxqr.core.el import solve_el
-from jaxqr.core.status import Status
 from jaxqr.core.weighted import effective_size
-from jaxqr.errors import JaxqrError
-from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.inference.agreement import agreement_test
-from jaxqr.runtime import programs
-from jaxqr.weighting.calibration import Information, calibrate
+from jaxqr.estimation.solution import Solution
+from jaxqr.inference.agreement import AuxTest
+from jaxqr.inputs.sample import Sample
+from jaxqr.weighting.calibration import Information
 
 _MOST_FIGURES = 12
 
 
-class AuxTest(NamedTuple):
-    """The χ² test that the sample comes from a population in which the information is true."""
-
-    statistic: float  # the likelihood ratio
-    df: int
-    pvalue: float  # of the ratio after its correction for heavy tails
-
-    def row(self) -> tuple[str, str]:
-        """A label and a value for a summary."""
-        test = f"χ²({self.df}) = {self.statistic:.3g}, p = {self.pvalue:.3g}"
-        return "Test of the information", test if self.df else "nothing to test"
-
-
-def aux_test(solution: Solution) -> AuxTest:
-    from scipy.special import chdtrc
-
-    found = programs.run(agreement_test, solution.staged, solution.staged_estimate)
-    statistic, factor, df = (np.asarray(value).item() for value in found)
-    return AuxTest(statistic, df, float(chdtrc(df, statistic / factor)) if df else 1.0)
+def test_row(test: AuxTest) -> tuple[str, str]:
+    """A label and a value for a summary."""
+    result = f"χ²({test.df}) = {test.statistic:.3g}, p = {test.pvalue:.3g}"
+    return "Test of the information", result if test.df else "nothing to test"
 
 
 @dataclass(frozen=True)
@@ -50,13 +30,13 @@ class Diagnostics:
     # Each slope's sandwich variance over the unaided fit's: terms by τ, or one column if composite.
     variance_ratio: pd.DataFrame
     notes: list[str]
-    exact: tuple[str, ...] = ()  # the figures that were taken to have no error
+    exact: tuple[str, ...]  # the figures that were taken to have no error
 
     def rows(self) -> list[tuple[str, str]]:
         """Labels and values for a summary."""
         times_even = self.largest_weight * self.nobs
         rows = [
-            self.test.row(),
+            test_row(self.test),
             ("Effective sample size", f"{self.effective_rows:.1f} of {self.nobs}"),
             ("Largest weight", f"{self.largest_weight:.3g} ({times_even:.1f} × the mean)"),
         ]
@@ -72,18 +52,16 @@ class Diagnostics:
         return rows
 
 
-def diagnose(
-    solution: Solution, terms: list[str], ratios: np.ndarray, figures: list[str]
-) -> Diagnostics:
-    """What the information did to a fit. `terms` name the slopes, and `figures` name θ."""
+def diagnose(sample: Sample, solution: Solution, test: AuxTest, ratios: np.ndarray) -> Diagnostics:
     problem, fit = solution.problem, solution.estimate
+    terms, figures = sample.design.terms, sample.theta_names
     assert problem.information is not None
     slopes = problem.split(ratios)[1]
     table = pd.DataFrame(slopes.T, index=terms, columns=problem.taus)
     if problem.composite:
         table = pd.DataFrame({"composite": slopes[0]}, index=terms)
 
-    test, weights = aux_test(solution), np.asarray(fit.weights)
+    weights = np.asarray(fit.weights)
     shares = problem.weights / problem.weights.sum()
     notes = []
     if test.pvalue < 0.05:
@@ -135,57 +113,3 @@ def _lack_of_gain(
     if np.all(ratios > 0.95):
         return "The information does not help here: no slope's variance falls by more than 5%."
     return None
-
-
-def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
-    """Why calibration failed, naming a smallest set of moments that no weights can meet."""
-    information, names = resolved.information, np.array(resolved.moment_names)
-    remedy = (
-        "Check the targets and their units, or use fewer of them; adjusted=True gives weights "
-        "that only approach them"
-    )
-    g, settled = information.moments(information.data, information.theta), ~resolved.open_moments
-    low, high = g.min(axis=0), g.max(axis=0)
-    one_sided = settled & (low * np.sign(high) >= 0) & (np.abs(low) + np.abs(high) > 0)
-    if one_sided.any() and not information.adjusted:
-        j = one_sided.argmax()
-        return JaxqrError(
-            f"{names[j]} is out of the sample's reach: every row lies on one side of its target "
-            f"(by {low[j]:.4g} to {high[j]:.4g}), so no weights can meet it. {remedy}"
-        )
-
-    with np.errstate(all="ignore"):
-
-        def unreachable(chosen: np.ndarray) -> bool:
-            return bool(solve_el(g * chosen, problem.weights).status != Status.OK)
-
-        if not information.adjusted and unreachable(settled):
-            for j in np.flatnonzero(settled)[::-1]:
-                settled[j] = False
-                settled[j] = not unreachable(settled)
-            return JaxqrError(
-                f"no weights on these {len(g)} rows can meet {_listed(names[settled])} at once: "
-                f"together they are out of the sample's reach. {remedy}"
-            )
-        status = Status(int(calibrate(information, problem.weights).status))
-
-    unknown = _listed([resolved.theta_names[j] for j in information.free] or ["θ"])
-    if status == Status.SINGULAR and resolved.guessed:
-        return JaxqrError(
-            f"the moments do not identify {unknown}: their slopes in θ are zero or dependent. Add "
-            f"moments, fix a parameter or change start=; g must be differentiable in an unknown θ"
-        )
-    if information.free and not resolved.guessed:
-        return JaxqrError(
-            f"no weights on these {len(g)} rows can meet the published coefficients, whatever "
-            f"the values of {unknown}. {remedy}"
-        )
-    involved = _listed(names[resolved.open_moments] if information.free else names)
-    return JaxqrError(
-        f"no value of {unknown} was found at which weights can meet {involved}. Check the "
-        f"moments, or change start=; adjusted=True gives weights that only approach them"
-    )
-
-
-def _listed(names: np.ndarray | list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,7 +1,7 @@
 """What `rq` and `cqr` return. The work is done in the modules that it calls."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,40 +10,95 @@ import pandas as pd
 
 from jaxqr.core.data import weigh_levels
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.options import SCHEMES
+from jaxqr.estimation.solution import Solution
+from jaxqr.inference import agreement
+from jaxqr.inference.assessment import Assessment
+from jaxqr.inference.linearisation import residual_df
+from jaxqr.inference.methods import Settings
+from jaxqr.inference.residuals import pseudo_r_squared
+from jaxqr.inference.uncertainty import Uncertainty
 from jaxqr.inference.wald import WaldTest
+from jaxqr.inputs import arguments
+from jaxqr.inputs.effects import factor_levels
+from jaxqr.inputs.sample import Sample
+from jaxqr.inputs.terms import chosen_columns
 from jaxqr.report.summary import Summary
 from jaxqr.results import hypotheses, prediction, process
-from jaxqr.results.fitted import Fitted
+from jaxqr.results.diagnostics import Diagnostics, diagnose
+from jaxqr.results.estimates import Estimates
+from jaxqr.results.layout import Layout
 from jaxqr.results.notes import notes_on
+from jaxqr.results.penalised.selection import NO_ERRORS, Selection
+from jaxqr.results.resampling import Bootstrap
 from jaxqr.results.summary import summarise
-from jaxqr.results.uncertainty import Uncertainty
 from jaxqr.runtime.limits import check_size
 from jaxqr.storage import writing
+from jaxqr.storage.format import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxqr.results.diagnostics import AuxTest
 
-
-class Fit(Fitted):
+class Fit(Estimates, Stored):
     """A quantile or composite quantile regression. Inference is computed when first asked for.
 
-    Where no sound standard error exists, whatever needs one raises a `JaxqrError` with the
-    reason, while `summary` and `tidy` show the coefficients and state it.
+    Its parts are the `sample` with its labels, the `solution`, the `assessment` of its errors, and
+    the `selection` that a penalty made, if there was one.
     """
+
+    def __init__(
+        self,
+        sample: Sample,
+        solution: Solution,
+        settings: Settings,
+        several: bool,
+        selection: Selection | None = None,
+    ) -> None:
+        self.sample, self.solution, self.selection = sample, solution, selection
+        self.problem, self.estimate = solution.problem, solution.estimate
+        self.assessment, composite = Assessment(solution, settings), solution.problem.composite
+        terms = sample.design.terms if composite else sample.terms
+        self.layout = Layout(terms, self.problem.taus, composite, several)
 
     def __repr__(self) -> str:
         name = "cqr" if self.problem.composite else "rq"
         levels = f"{len(self.taus)} levels" if len(self.taus) > 1 else f"tau = {self.taus[0]:g}"
-        return f"<{name} fit of {self.sample.design.formula!r}, {levels}, {self.nobs:,} rows>"
+        about = f"{levels}, {self.nobs:,} rows" + ", after selection" * self.sample.after_selection
+        if self.selection is not None:
+            about += f", {self.selection.name}, {self.selection.count}"
+        return f"<{name} fit of {self.sample.design.formula!r}, {about}>"
 
     # The estimate
 
     @property
-    def params(self) -> pd.Series | pd.DataFrame:
-        """Coefficients by term, or terms by τ for a list of levels. For `cqr`, the slopes."""
-        return self.layout.like_params(self.estimate.coefficients)
+    def coefficients(self) -> np.ndarray:
+        return self.estimate.coefficients
+
+    @property
+    def term_columns(self) -> Mapping[str, list[str]]:
+        return self.sample.design.groups
+
+    @property
+    def taus(self) -> np.ndarray:
+        """The levels, in increasing order."""
+        return np.array(self.problem.taus)
+
+    @property
+    def nobs(self) -> int:
+        """How many rows were used."""
+        return len(self.sample.y)
+
+    @property
+    def bandwidth(self) -> float:
+        """The smoothing bandwidth in the units of y; 0 for an exact fit."""
+        return float(self.estimate.bandwidth)
+
+    @cached_property
+    def prsquared(self) -> float | pd.Series:
+        """Koenker and Machado's pseudo-R², by level for a list of levels in `rq`."""
+        shares = pseudo_r_squared(self.problem, self.estimate)
+        return pd.Series(shares, self.layout.levels) if self.layout.by_levels else float(shares[0])
 
     @property
     def intercepts(self) -> pd.Series:
@@ -53,8 +108,13 @@ class Fit(Fitted):
 
     @property
     def effects(self) -> pd.Series | pd.DataFrame | None:
-        """The effects of the factor after a bar in the formula; None without one."""
-        return None
+        """Of the factor after a bar: by level, or levels by τ. In `cqr` they average 0."""
+        if (effects := self.estimate.effects) is None:
+            return None
+        levels = factor_levels(self.sample.design)
+        if self.problem.composite:
+            return pd.Series(effects[:, 0], levels, copy=True)
+        return self.layout.by_level(effects.copy(), levels)
 
     @property
     def level_weights(self) -> pd.Series | None:
@@ -78,7 +138,7 @@ class Fit(Fitted):
     def resid(self) -> pd.Series | pd.DataFrame:
         """y less `fittedvalues`. For `cqr`, y − x'β, whose quantiles are the `intercepts`."""
         X, labels = prediction.design_rows(self, None)
-        y = self.sample.y[:, None] - self._effects_at(None)
+        y = self.sample.y[:, None] - prediction.effects_at(self, None)
         if self.problem.composite:
             return pd.Series(y[:, 0] - X @ self.params.to_numpy(), labels)
         return self.layout.by_level(y - prediction.quantiles(self, X), labels)
@@ -86,47 +146,60 @@ class Fit(Fitted):
     # Inference
 
     @property
-    def bse(self) -> pd.Series | pd.DataFrame:
-        """Standard errors, in the shape of `params`."""
-        return self.layout.like_params(self._certain.errors)
+    def uncertainty(self) -> Uncertainty:
+        if self.selection is not None:
+            return Uncertainty.lacking(self.coefficients, [NO_ERRORS] * len(self.coefficients))
+        return self.assessment.uncertainty
+
+    @property
+    def se(self) -> str:
+        """The method behind the standard errors."""
+        return self.assessment.method if self.selection is None else "none"
 
     @property
     def df(self) -> pd.Series | pd.DataFrame:
         """Each coefficient's degrees of freedom in Student's t, in the shape of `params`."""
-        return self.layout.like_params(self._certain.df)
+        return self.layout.like_params(np.minimum(self._marginals().df, max(self.df_resid, 1)))
 
     @property
-    def tvalues(self) -> pd.Series | pd.DataFrame:
-        return self.params / self.bse
+    def df_resid(self) -> int:
+        """Rows less parameters, or clusters less strata. No coefficient's `df` is higher."""
+        self._require_no_penalty()
+        return residual_df(self.problem)
 
-    @property
-    def pvalues(self) -> pd.Series | pd.DataFrame:
-        """Two-sided p-values of `tvalues`, by Student's t."""
-        return self.layout.like_params(self._certain.pvalues)
+    def equal_slopes_test(self, terms: str | Sequence[str] | None = None) -> WaldTest:
+        """Test that the slopes, or the named ones, are the same at all levels: R's `anova.rq`."""
+        self._require_no_penalty()
+        slopes = chosen_columns(terms, self.sample.design.terms, self.term_columns)
+        return hypotheses.equal_slopes(self.layout, self.uncertainty, slopes, self.nobs)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals by Student's t, or percentile intervals with `se="boot"`."""
-        return self.layout.interval(*self._certain.interval(alpha))
+    def bootstrap(
+        self, draws: int = 200, seed: int = 0, scheme: str = "auto", progress: bool | None = None
+    ) -> Bootstrap:
+        """Fit again on resampled rows ("pairs"), or with random "exponential" weights.
 
-    def cov_params(self) -> pd.DataFrame:
-        """The covariance of `params`, joint across levels."""
-        return self.layout.square(self.uncertainty.require(self.layout.reported))
+        "multiplier" draws such weights only near the fit, and the other rows' summed scores from
+        their normal law. "auto" takes it on many rows, and otherwise "pairs".
 
-    def wald_test(self, hypothesis: Any, values: Any = None, tau: float | None = None) -> WaldTest:
-        """Test linear restrictions, at every level at once unless `tau` picks one.
-
-        `hypothesis` is text such as "a = 0, b = 2 * c", a list of terms that are all zero, or a
-        matrix R for `R @ params == values`. A formula's term, such as "C(region)", stands for all
-        its columns. To compare levels, put them in brackets: "a[0.9] = a[0.1]".
+        Clusters are drawn whole and within their strata, and periods of time in blocks. Every draw
+        solves the auxiliary weights again and redraws any outside estimate. Long runs show a
+        progress bar unless `progress` is False.
         """
-        groups = self.sample.design.groups
-        return hypotheses.linear(self.layout, self.uncertainty, groups, hypothesis, values, tau)
+        self._require_no_penalty()
+        resamples = self.assessment.resample(
+            arguments.whole_number(draws, "draws", least=2),
+            arguments.whole_number(seed, "seed", least=0),
+            arguments.one_of(scheme, "scheme", SCHEMES),
+            progress,
+        )
+        return Bootstrap(resamples, self.layout)
 
     def bands(self, terms: str | Sequence[str] | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """For each coefficient, a band that holds at all the fit's levels at once.
 
         The columns are `term`, `tau`, `estimate`, `conf_low` and `conf_high`.
         """
+        self._require_no_penalty()
         return process.bands(self, terms, alpha)
 
     def process_test(
@@ -137,6 +210,7 @@ class Fit(Fitted):
         The nulls "positive" and "negative" allow zero: a small p-value shows the other sign at some
         level. Unlike a Wald test, this one takes any number of levels.
         """
+        self._require_no_penalty()
         return process.process_test(self, terms, null)
 
     # Auxiliary information
@@ -146,16 +220,63 @@ class Fit(Fitted):
         """The auxiliary parameters at which the weights were solved; None without `aux`."""
         if self.estimate.calibration is None:
             return None
-        return pd.Series(self.estimate.calibration.theta, self._theta_names, copy=True)
+        return pd.Series(self.estimate.calibration.theta, self.sample.theta_names, copy=True)
 
     @cached_property
-    def aux_test(self) -> "AuxTest | None":
+    def aux_test(self) -> agreement.AuxTest | None:
         """The test that the sample agrees with the auxiliary information; None without `aux`."""
-        if self.problem.information is None:
-            return None
-        from jaxqr.results.diagnostics import aux_test
+        aided = self.problem.information is not None
+        return agreement.aux_test(self.problem, self.estimate) if aided else None
 
-        return aux_test(self.solution)
+    @cached_property
+    def diagnostics(self) -> Diagnostics | None:
+        """What `aux` did to the weights and the variances; None without it, or under a penalty."""
+        if self.aux_test is None or self.selection is not None:
+            return None
+        ratios = self.assessment.linearisation.variance_ratio
+        return diagnose(self.sample, self.solution, self.aux_test, ratios)
+
+    # A penalty. Without one, these are None.
+
+    @property
+    def penalty(self) -> str | None:
+        return self.selection.penalty.kind if self.selection else None
+
+    @property
+    def strength(self) -> float | pd.Series | None:
+        """λ, by level for a list of levels in `rq`."""
+        return self.selection.strength(self.layout) if self.selection else None
+
+    @property
+    def chosen_by(self) -> str | None:
+        """The rule that chose the strength, "cv" or "bic"; None where it was given."""
+        return self.selection.rule if self.selection else None
+
+    @property
+    def path(self) -> Any:
+        """The path that the fit lies on, or for a list of levels in `rq` a dict of them by τ."""
+        return self.selection.path(self.layout) if self.selection else None
+
+    @property
+    def l1(self) -> pd.Series | pd.DataFrame | None:
+        """The weight on each |β_j| under which the fit is optimal: the `l1` of the core."""
+        return self.selection.l1(self.layout) if self.selection else None
+
+    @property
+    def selected(self) -> list[str] | None:
+        """The columns that go free, or whose slope is not 0 at some level."""
+        return self.selection.selected if self.selection else None
+
+    def refit(self) -> "Fit":
+        """The unpenalised fit of the `selected` columns, marked as after selection."""
+        if self.selection is None:
+            raise JaxqrError("refit() takes a penalty away, and this fit has none")
+        sample, solution = self.selection.without_penalty()
+        return Fit(sample, solution, self.assessment.settings, self.layout.several)
+
+    def _require_no_penalty(self) -> None:
+        if self.selection is not None:
+            raise JaxqrError(f"a penalised fit has no inference: {NO_ERRORS}")
 
     # Derivatives
 
@@ -167,6 +288,7 @@ class Fit(Fitted):
         """
         from jaxqr.inference.influence import row_influence
 
+        self._require_no_penalty()
         labels = self.layout.labels
         check_size(self.nobs, len(labels), "the influence", "fit fewer levels at a time")
         values = row_influence(self.solution, self.layout.reported)
@@ -179,13 +301,14 @@ class Fit(Fitted):
         """
         from jaxqr.inference.influence import outside_sensitivity
 
+        self._require_no_penalty()
         information = self.problem.information
         free = () if information is None else information.free
-        given = [j for j in range(len(self._theta_names)) if j not in free]
+        given = [j for j in range(len(self.sample.theta_names)) if j not in free]
         if not given:
             raise JaxqrError("the fit rests on no outside value; give one with aux=")
         values = outside_sensitivity(self.solution, self.layout.reported)[given]
-        return pd.DataFrame(values, [self._theta_names[j] for j in given], self.layout.labels)
+        return pd.DataFrame(values, [self.sample.theta_names[j] for j in given], self.layout.labels)
 
     # Prediction
 
@@ -227,7 +350,8 @@ class Fit(Fitted):
         """A report that prints as text, and shows as a table in a notebook.
 
         `terms` picks coefficients, or a formula's terms such as "C(region)". More than five levels
-        stand side by side, with their standard errors in brackets.
+        stand side by side, with their standard errors in brackets. A penalised fit shows those
+        that it `selected`.
         """
         return summarise(self, alpha, terms)
 
@@ -244,6 +368,7 @@ class Fit(Fitted):
 
         The default is "lines" for a single slope on one regressor, and else "coefficients",
         of which `terms` picks some as in `summary`. With `uniform`, they also show `bands`.
+        A penalised fit draws its "path" by default, and has no "lines".
         """
         from jaxqr.results.plots import plot_fit
 
@@ -252,8 +377,3 @@ class Fit(Fitted):
     def save(self, path: str | os.PathLike) -> None:
         """Store the fit with its data, in a form that every later release's `jaxqr.load` opens."""
         writing.save(self, path)
-
-    @property
-    def _certain(self) -> Uncertainty:
-        self.uncertainty.require(self.layout.reported)
-        return self.uncertainty

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.uncertainty import Uncertainty
 from jaxqr.inference.wald import WaldTest
 from jaxqr.inputs.restrictions import read_restrictions
 from jaxqr.results.layout import Layout
-from jaxqr.results.uncertainty import Uncertainty
 
 
 def linear(
@@ -50,16 +50,14 @@ def equal_slopes(
     layout: Layout,
     uncertainty: Uncertainty,
     slopes: list[str],
-    rows: int | None,
+    rows: int,
 ) -> WaldTest:
-    """`rows` is their number where they are independent, and None where they are clustered."""
     count = len(layout.taus)
     if layout.composite or count < 2 or not slopes:
         raise JaxqrError("a test of equal slopes needs rq with a regressor and several levels")
     picked = np.eye(len(layout.terms))[layout.positions(slopes)[0]]
     matrix = np.kron(np.diff(np.eye(count), axis=0), picked)
-    df_denom = None if rows is None else rows * count - len(matrix)
-    return _test(layout, uncertainty, matrix, 0.0, df_denom)
+    return _test(layout, uncertainty, matrix, 0.0, rows * count - len(matrix))
 
 
 def _test(

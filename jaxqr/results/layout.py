@@ -27,13 +27,18 @@ class Layout:
         return slice(len(self.taus) if self.composite else 0, None)
 
     @property
+    def by_levels(self) -> bool:
+        """Whether `params` has a column for each level."""
+        return self.several and not self.composite
+
+    @property
     def levels(self) -> pd.Index:
         return pd.Index(self.taus, name="tau")
 
     @property
     def labels(self) -> pd.Index:
         """One label for each reported coefficient."""
-        if self.composite or not self.several:
+        if not self.by_levels:
             return _index(tuple(self.terms)).copy()
         return pd.MultiIndex.from_product([self.taus, self.terms], names=["tau", "term"])
 
@@ -45,7 +50,7 @@ class Layout:
 
     def like_params(self, flat: np.ndarray) -> pd.Series | pd.DataFrame:
         values = np.array(flat[self.reported])
-        if self.composite or not self.several:
+        if not self.by_levels:
             return pd.Series(values, self.labels)
         table = values.reshape(len(self.taus), len(self.terms)).T
         return pd.DataFrame(table, pd.Index(self.terms, name="term"), self.levels)
@@ -55,8 +60,8 @@ class Layout:
         return pd.DataFrame(ends, self.labels)
 
     def square(self, matrix: np.ndarray) -> pd.DataFrame:
-        block = matrix[self.reported, self.reported]
-        return pd.DataFrame(block, self.labels, self.labels, copy=True)
+        """Of the reported coefficients."""
+        return pd.DataFrame(matrix, self.labels, self.labels, copy=True)
 
     def by_level(self, values: np.ndarray, rows: pd.Index) -> pd.Series | pd.DataFrame:
         """Values of shape (rows, levels), as a Series if the fit has a single level."""

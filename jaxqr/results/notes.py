@@ -1,41 +1,77 @@
 """Cautions about a fit, in sentences."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from jaxqr.results.fitted import Fitted
+from jaxqr.inference.ties import MOST_TIED
+from jaxqr.inputs.effects import default_clusters_note
+from jaxqr.results.estimates import ON_A_TIE
+
+if TYPE_CHECKING:
+    from jaxqr.results.fit import Fit
 
 _FEW_TAIL_ROWS = 5
 _FEW_CLUSTERS = 20
 _FEW_LEVEL_ROWS = 10
 
 
-def notes_on(fit: Fitted) -> list[str]:
-    problem, uncertainty, taus = fit.problem, fit.uncertainty, fit.taus
-    notes = [*fit.sample.design.notes, *fit.sample.notes]
+AFTER_SELECTION = (
+    "After selection: a penalised fit chose these terms on the same rows. The standard errors "
+    "ignore that choice, so p-values are too small and intervals too narrow, above all for weak "
+    "effects."
+)
+_MOST_REASONS = 3
+
+
+def notes_on(fit: "Fit") -> list[str]:
+    problem, sample, uncertainty = fit.problem, fit.sample, fit.uncertainty
+    notes = [AFTER_SELECTION] * sample.after_selection + [*sample.design.notes, *sample.notes]
+    if fit.selection is not None:
+        return notes + fit.selection.notes
+    if problem.factor is not None:
+        notes += default_clusters_note(sample)
     if (ambiguous := ~np.asarray(fit.estimate.unique)).any():
-        where = "" if problem.composite else f" at {_levels(taus[ambiguous])}"
+        where = "" if problem.composite else f" at {_levels(fit.taus[ambiguous])}"
         notes.append(
             f"The optimum{where} may not be unique: this is one of many that fit equally well."
         )
-    reasons = list(dict.fromkeys(filter(None, uncertainty.reasons)))
-    notes += [f"No standard errors: {reason}." for reason in reasons[:3]]
-    if len(reasons) > 3:
+    pairs = zip(uncertainty.reasons, uncertainty.interval_reasons, strict=True)
+    lacking = [
+        f"No {'standard errors' if own else 'intervals'}: {why}." for own, why in pairs if why
+    ]
+    notes += (lacking := list(dict.fromkeys(lacking)))[:_MOST_REASONS]
+    if len(lacking) > _MOST_REASONS:
         notes.append("tidy() gives the reasons at the other levels.")
     if not all(uncertainty.reasons):
-        notes += _rough_errors(fit)
+        notes += _on_the_method(fit) + _rough_errors(fit)
     return notes + ([] if fit.diagnostics is None else list(fit.diagnostics.notes))
 
 
-def _rough_errors(fit: Fitted) -> list[str]:
-    problem, taus, notes = fit.problem, fit.taus, []
-    shown = ~np.isnan(fit.uncertainty.errors)
-    shown = shown[: len(taus)] if problem.composite else shown.reshape(len(taus), -1).any(axis=1)
-    ties = fit.uncertainty.ties
-    if (tied := shown & (ties > max(2, fit.nobs / 20))).any():
+def _on_the_method(fit: "Fit") -> list[str]:
+    assessment, notes = fit.assessment, []
+    if (tied := assessment.ties.share > MOST_TIED).any():
+        where = f"Many rows near the fit at {_levels(fit.taus[tied])} have the same outcome"
+        if fit.se != "boot":
+            notes.append(f"{where}. These errors assume a continuous one, so read them as rough.")
+        elif assessment.settings.method is None:
+            notes.append(f"{where}, so the intervals are percentiles of the bootstrap.")
+    elif fit.se == "boot" and assessment.settings.method is None:
         notes.append(
-            f"Many residuals are zero at {_levels(taus[tied])}. Standard errors assume a "
-            f"continuous outcome, so read them as rough."
+            "The information leaves too little variance for a normal law to hold on so few rows, "
+            "so the intervals are percentiles of the bootstrap."
         )
+    if (still := np.flatnonzero(fit.uncertainty.marginals.errors == 0)).size:
+        terms = list(dict.fromkeys(np.array(fit.layout.all_labels()["term"])[still]))
+        more = " and others" * (len(terms) > 6)
+        notes.append(f"For {', '.join(terms[:6])}{more}, {ON_A_TIE}.")
+    return notes
+
+
+def _rough_errors(fit: "Fit") -> list[str]:
+    problem, taus, notes = fit.problem, fit.taus, []
+    shown = ~np.isnan(fit.uncertainty.marginals.errors)
+    shown = shown[: len(taus)] if problem.composite else shown.reshape(len(taus), -1).any(axis=1)
     thin = shown & (fit.nobs * np.minimum(taus, 1 - taus) < _FEW_TAIL_ROWS)
     if thin.any() and not problem.composite:
         notes.append(
@@ -46,12 +82,12 @@ def _rough_errors(fit: Fitted) -> list[str]:
         notes.append(
             f"Fewer than {_FEW_LEVEL_ROWS} rows inform {', '.join(rare[:6])}"
             f"{' and others' * (len(rare) > 6)}. Standard errors of so rare a level can be far "
-            f"too small by this method; use the default."
+            f"too small by this method; use se='sandwich'."
         )
-    count, units = fit.uncertainty.units
-    if units != "rows" and count < _FEW_CLUSTERS:
+    count, units = problem.sampling.independent_units or (fit.nobs, "rows")
+    if units in ("clusters", "replicates") and count < _FEW_CLUSTERS:
         notes.append(f"With only {count} {units}, the standard errors are rough.")
-    if problem.design.deletes_few_rows:
+    if problem.sampling.deletes_few_rows:
         notes.append(
             "The replicates delete single rows, and quantiles move in jumps. So refits "
             "(se='replicate', as in R's withReplicates) give erratic errors, and the default is "
@@ -60,7 +96,7 @@ def _rough_errors(fit: Fitted) -> list[str]:
     return notes
 
 
-def _rare_columns(fit: Fitted) -> list[str]:
+def _rare_columns(fit: "Fit") -> list[str]:
     """Columns that are zero in almost every row, or one."""
     X = fit.problem.X
 

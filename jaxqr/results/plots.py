@@ -1,7 +1,7 @@
 """Figures of a fit. Each function returns a Matplotlib figure, to show or to `savefig`."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,13 +12,16 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from jaxqr.errors import JaxqrError
+from jaxqr.inference.least_squares import coefficients_and_errors
 from jaxqr.inference.student import critical_value
 from jaxqr.inputs import arguments, frames
 from jaxqr.inputs.terms import chosen_columns
 from jaxqr.report.text import for_plot
-from jaxqr.results import prediction, process
-from jaxqr.results.fitted import Fitted
-from jaxqr.runtime.triangular import least_squares, row_blocks, triangular_factor
+from jaxqr.results import prediction, process, wording
+from jaxqr.results.penalised.plots import plot_slopes
+
+if TYPE_CHECKING:
+    from jaxqr.results.fit import Fit
 
 _BLUE, _RED, _GREY = "#1f5fa8", "#c2452d", "#777777"
 _SHADES = ListedColormap(plt.colormaps["viridis"](np.linspace(0, 0.9, 256)))
@@ -29,8 +32,16 @@ _MOST_EMPTY_VIEWS = 2
 
 
 def plot_fit(
-    fit: Fitted, kind: str | None, data: Any, alpha: float, terms: Any, uniform: bool
+    fit: "Fit", kind: str | None, data: Any, alpha: float, terms: Any, uniform: bool
 ) -> Figure:
+    if fit.selection is not None and not uniform:
+        kinds = ["path"] * fit.selection.has_one_path + ["coefficients", "density", "weights"]
+        kind = arguments.one_of(kinds[0] if kind is None else kind, "kind", kinds)
+        if kind == "path":
+            return fit.selection.choices[0].path.plot(terms, chosen=fit)
+        if kind == "coefficients":
+            slopes = wording.shown_params(fit, terms).drop(index="Intercept", errors="ignore")
+            return plot_slopes(slopes, f"{fit.sample.design.response}: {fit.selection.name}")
     if terms is not None or uniform:
         if kind not in (None, "coefficients"):
             option = "uniform= draws bands round" if uniform else "terms= picks"
@@ -47,12 +58,14 @@ def plot_fit(
     return lines(fit) if kind == "lines" else weights(fit)
 
 
-def coefficients(fit: Fitted, alpha: float, wanted: Any, uniform: bool) -> Figure:
+def coefficients(fit: "Fit", alpha: float, wanted: Any, uniform: bool) -> Figure:
     """Each coefficient against τ, with its pointwise band, and least squares with its own."""
     chosen = chosen_columns(wanted, fit.sample.terms, fit.sample.design.groups)
     tidy, terms = fit.tidy(alpha), chosen[:_MOST_PANELS]
-    means = _least_squares(fit)
-    margins = critical_value(max(fit.df_resid, 1), alpha) * _least_squares_errors(fit, means)
+    if not terms:
+        raise JaxqrError("the fit has no coefficients to draw; its estimates are in fit.effects")
+    means, errors = coefficients_and_errors(fit.solution)
+    margins = critical_value(max(fit.df_resid, 1), alpha) * errors
     across = math.ceil(math.sqrt(len(terms))) if len(terms) > 3 else len(terms)
     down = math.ceil(len(terms) / across)
     figure = plt.figure(figsize=(max(5.5, 3.8 * across), 3 * down + 0.5), layout="constrained")
@@ -91,7 +104,7 @@ def coefficients(fit: Fitted, alpha: float, wanted: Any, uniform: bool) -> Figur
     return figure
 
 
-def lines(fit: Fitted) -> Figure:
+def lines(fit: "Fit") -> Figure:
     """The fitted quantiles and least squares over the scatter, for a model of one variable."""
     if fit.sample.regressor is None or not _has_numeric_regressor(fit):
         raise JaxqrError(
@@ -103,7 +116,7 @@ def lines(fit: Fitted) -> Figure:
     # Few distinct values may be a factor's levels, which have nothing between them.
     grid = {name: distinct if len(distinct) <= 50 else np.linspace(x.min(), x.max(), 200)}
     curves = pd.DataFrame(prediction.predict(fit, grid, False, 0.05, True)).to_numpy()
-    mean, intercept = _least_squares(fit), fit.problem.intercept
+    mean, intercept = coefficients_and_errors(fit.solution)[0], fit.problem.intercept
     mean_line = intercept * mean[0] + fit.sample.design.new_rows(grid)[0] @ mean[int(intercept) :]
 
     figure, axes = _single()
@@ -120,7 +133,7 @@ def lines(fit: Fitted) -> Figure:
     return figure
 
 
-def densities(fit: Fitted, data: Any = None) -> Figure:
+def densities(fit: "Fit", data: Any = None) -> Figure:
     """The response's density at each row of `data`; by default at three typical rows."""
     if data is None:
         data = _typical_rows(fit)
@@ -139,7 +152,7 @@ def densities(fit: Fitted, data: Any = None) -> Figure:
     return figure
 
 
-def weights(fit: Fitted) -> Figure:
+def weights(fit: "Fit") -> Figure:
     """How far the auxiliary information moved each row's weight, against the row's residual."""
     if fit.problem.information is None:
         raise JaxqrError("the plot of weights shows what aux= did; this fit has none")
@@ -148,6 +161,8 @@ def weights(fit: Fitted) -> Figure:
     intercepts, slopes = fit.problem.split(fit.estimate.coefficients)
     shown = _thinned(fit.nobs)
     residuals = fit.sample.y[shown] - intercepts[middle] - fit.sample.X[shown] @ slopes[middle]
+    if (effects := fit.estimate.effects) is not None:
+        residuals -= effects[fit.problem.factor, min(middle, effects.shape[1] - 1)][shown]
 
     figure = plt.figure(figsize=(9, 3.8), layout="constrained")
     left, right = _axes(figure, 1, 2, 1), _axes(figure, 1, 2, 2)
@@ -166,44 +181,15 @@ def _spread_over(values: np.ndarray, count: int) -> np.ndarray:
     return np.sort(values)[np.linspace(0, len(values) - 1, count).round().astype(int)]
 
 
-def _typical_rows(fit: Fitted) -> dict[str, np.ndarray]:
+def _typical_rows(fit: "Fit") -> dict[str, np.ndarray]:
     if fit.sample.regressor is None or not _has_numeric_regressor(fit):
         raise JaxqrError("say at which rows to draw the density: plot('density', data)")
     x = frames.numbers(fit.sample.regressor)
     return {str(fit.sample.regressor.name): np.quantile(x, [0.1, 0.5, 0.9], method="nearest")}
 
 
-def _has_numeric_regressor(fit: Fitted) -> bool:
+def _has_numeric_regressor(fit: "Fit") -> bool:
     return fit.sample.regressor is not None and frames.holds_numbers(fit.sample.regressor)
-
-
-def _least_squares(fit: Fitted) -> np.ndarray:
-    return least_squares(*fit._least_squares_rows, fit.estimate.weights, fit.problem.intercept)
-
-
-def _least_squares_errors(fit: Fitted, coefficients: np.ndarray) -> np.ndarray:
-    """Robust (HC1) standard errors, by cluster if there are any, at the weights as fitted."""
-    (X, y), weights, intercept = (
-        fit._least_squares_rows,
-        fit.estimate.weights,
-        fit.problem.intercept,
-    )
-    rows, size, clusters = len(X), len(coefficients), fit.sample.rows.clusters
-    if rows <= size:
-        return np.full(size, np.nan)
-    inverse = np.linalg.inv(triangular_factor(X, intercept, np.sqrt(weights)))
-    groups = rows if clusters is None else int(clusters.max()) + 1
-    totals, squares = np.zeros((0 if clusters is None else groups, size)), np.zeros(size)
-    for block in row_blocks(X):
-        Z = np.column_stack([np.ones(len(X[block])), X[block]]) if intercept else X[block]
-        scores = weights[block] * (y[block] - Z @ coefficients)
-        influence = scores[:, None] * (Z @ inverse) @ inverse.T
-        if clusters is None:
-            squares += np.sum(influence**2, axis=0)
-        else:
-            np.add.at(totals, clusters[block], influence)
-    correction = groups / (groups - 1) * (rows - 1) / (rows - size)
-    return np.sqrt(correction * (squares + np.sum(totals**2, axis=0)))
 
 
 def _thinned(rows: int) -> slice:

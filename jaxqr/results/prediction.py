@@ -1,22 +1,21 @@
 """Conditional quantiles, with their intervals, distribution functions and densities."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
 from jaxqr.inference import distribution
-from jaxqr.inference.methods import solution_sandwich
-from jaxqr.inference.student import critical_value
 from jaxqr.inputs import arguments
+from jaxqr.inputs.formula.design import FormulaDesign
 from jaxqr.inputs.rows import refuse_infinite, total
-from jaxqr.results.fitted import Fitted
 from jaxqr.runtime.limits import check_size
 
-# Past so many rows, exact degrees of freedom cost much and change an interval by little.
-_FEW_ROWS = 1024
-_AT_ONCE = 192
+if TYPE_CHECKING:
+    from jaxqr.results.fit import Fit
+
+_DRAWN_AT_ONCE = 2**22  # predictions times draws
 
 
 def design_rows(fit: Any, data: Any) -> tuple[np.ndarray, pd.Index]:
@@ -29,7 +28,7 @@ def design_rows(fit: Any, data: Any) -> tuple[np.ndarray, pd.Index]:
     return X, labels
 
 
-def quantiles(fit: Fitted, X: np.ndarray) -> np.ndarray:
+def quantiles(fit: "Fit", X: np.ndarray) -> np.ndarray:
     """Rows by levels, as fitted: they may cross."""
     check_size(len(X), len(fit.taus), "the predictions", "pass fewer rows at a time")
     intercepts, slopes = fit.problem.split(fit.estimate.coefficients)
@@ -37,13 +36,12 @@ def quantiles(fit: Fitted, X: np.ndarray) -> np.ndarray:
 
 
 def predict(
-    fit: Fitted, data: Any, interval: bool, alpha: float, rearrange: bool
+    fit: "Fit", data: Any, interval: bool, alpha: float, rearrange: bool
 ) -> pd.Series | pd.DataFrame:
     X, labels = design_rows(fit, data)
-    parts = {"estimate": quantiles(fit, X) + fit._effects_at(data)}
+    parts = {"estimate": quantiles(fit, X) + effects_at(fit, data)}
     if interval:
-        reach = _reaches(fit, X, arguments.significance(alpha))
-        parts |= {"conf_low": parts["estimate"] - reach, "conf_high": parts["estimate"] + reach}
+        parts["conf_low"], parts["conf_high"] = _intervals(fit, X, arguments.significance(alpha))
     # Sorting brings both a curve and its band closer to the true, monotone quantiles
     # (Chernozhukov, Fernández-Val and Galichon 2009).
     tables = {
@@ -53,44 +51,35 @@ def predict(
     return pd.concat(tables, axis=1) if interval else tables["estimate"]
 
 
-def _reaches(fit: Fitted, X: np.ndarray, alpha: float) -> np.ndarray:
-    """Half the width of each row's interval at each level."""
-    problem, covariance = fit.problem, fit.uncertainty.require(slice(None))
-    intercepts, slopes = problem.split(np.arange(len(covariance)))
-    Z = np.column_stack([np.ones(len(X)), X]) if problem.intercept else X
+def effects_at(fit: "Fit", data: Any) -> np.ndarray | float:
+    """What a large factor adds to the quantiles of some rows, or of the fit's own."""
+    effects, design = fit.estimate.effects, fit.sample.design
+    if effects is None or not isinstance(design, FormulaDesign):
+        return 0.0
+    return effects[fit.problem.factor] if data is None else design.effects_at(data, effects)
+
+
+def _intervals(fit: "Fit", X: np.ndarray, alpha: float) -> np.ndarray:
+    """The lower and the upper ends, each as rows by levels."""
+    problem, found = fit.problem, fit.uncertainty
+    if problem.factor is not None:
+        raise JaxqrError(
+            "a prediction beside effects has no interval, since each effect rests on a few rows "
+            "and its error is not normal; if the units are long, write the factor as a term"
+        )
+    found.require(intervals=True)
+    intercepts, slopes = problem.split(np.arange(len(fit.coefficients)))
     positions = np.column_stack([intercepts, slopes]) if problem.intercept else slopes
-    blocks = [covariance[np.ix_(k, k)] for k in positions]
-    variances = np.column_stack([np.einsum("ij,ij->i", Z @ block, Z) for block in blocks])
-    if fit.se == "sandwich" and fit.nobs <= _FEW_ROWS and len(X):
-        df = _own_df(fit, np.nan_to_num(Z))
-    else:
-        levels = zip(blocks, fit.uncertainty.df[positions], strict=True)
-        df = np.column_stack([_blended_df(fit, Z, *level) for level in levels])
-    return critical_value(df, alpha) * np.sqrt(np.maximum(variances, 0))
+    Z = np.column_stack([np.ones(len(X)), X]) if problem.intercept else X
+    ends, complete = np.full((2, len(X), len(positions)), np.nan), np.isfinite(Z).all(axis=1)
+    at_once = _DRAWN_AT_ONCE // (Z.shape[1] if found.draws is None else len(found.draws))
+    for rows in np.array_split(np.flatnonzero(complete), 1 + len(X) // at_once):
+        for level, places in enumerate(positions):
+            ends[:, rows, level] = found.marginals_of(Z[rows], places).interval(alpha)
+    return ends
 
 
-def _own_df(fit: Fitted, Z: np.ndarray) -> np.ndarray:
-    """Each prediction's degrees of freedom, as if it were a coefficient: a pass over the sample."""
-    count, parts = len(fit.taus), []
-    for rows in np.array_split(Z, -(-len(Z) // max(_AT_ONCE // count, 1))):
-        if fit.problem.composite:
-            levels = np.repeat(np.eye(count), len(rows), axis=0)
-            rows = np.hstack([levels, np.tile(rows[:, 1:], (count, 1))])
-        parts.append(solution_sandwich(fit.solution, rows).df.reshape(count, -1).T)
-    return np.concatenate(parts)
-
-
-def _blended_df(fit: Fitted, Z: np.ndarray, covariance: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """Each slope lends its own as far as it adds to the variance at the sample's centre."""
-    centre = np.zeros(len(df))
-    if fit.problem.intercept:
-        centre = np.append(1, fit.estimate.weights @ fit.problem.X)
-    added = (Z - centre) ** 2 * covariance.diagonal()
-    least = max(centre @ covariance @ centre, np.finfo(float).tiny)
-    return (added.sum(axis=1) + least) / (added @ (1 / df) + least / df.max())
-
-
-def conditional(fit: Fitted, data: Any, values: Any, density: bool) -> pd.DataFrame:
+def conditional(fit: "Fit", data: Any, values: Any, density: bool) -> pd.DataFrame:
     """The distribution function or the density: rows of `data` by `values` of the response."""
     if len(fit.taus) < 3:
         raise JaxqrError(
@@ -98,7 +87,7 @@ def conditional(fit: Fitted, data: Any, values: Any, density: bool) -> pd.DataFr
             "tau=np.arange(1, 50) / 50"
         )
     X, labels = design_rows(fit, data)
-    curves = np.sort(quantiles(fit, X) + fit._effects_at(data), axis=1)
+    curves = np.sort(quantiles(fit, X) + effects_at(fit, data), axis=1)
     known = np.flatnonzero(~np.isnan(curves).any(axis=1))
     values = _response_values(values, curves[known])
     check_size(len(X), len(values), "the result", "pass fewer rows or values")

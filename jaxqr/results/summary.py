@@ -2,17 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.inference.methods import METHODS
+from jaxqr.inference.methods import DESCRIPTIONS
+from jaxqr.inference.uncertainty import Uncertainty
+from jaxqr.inputs import arguments
 from jaxqr.inputs.terms import chosen_columns
 from jaxqr.report.summary import WIDTH, Summary
 from jaxqr.report.tables import Grid, panels
-from jaxqr.results.comparison import count_clusters, levels_side_by_side
-from jaxqr.results.fitted import Fitted, statistics
+from jaxqr.results import wording
+from jaxqr.results.diagnostics import test_row
+from jaxqr.results.estimates import statistics
 from jaxqr.results.notes import notes_on
+from jaxqr.results.resampling import describe
+
+if TYPE_CHECKING:
+    from jaxqr.results.fit import Fit
 
 _MOST_LEVELS_TESTED = 20
 _MOST_LEVELS_IN_FULL = 5
@@ -20,7 +29,9 @@ _MOST_WEIGHTS_SHOWN = 4
 _MOST_LINES = 120  # of levels side by side; a longer table keeps only some of its levels
 
 
-def summarise(fit: Fitted, alpha: float, terms: str | Sequence[str] | None) -> Summary:
+def summarise(fit: "Fit", alpha: float, terms: str | Sequence[str] | None) -> Summary:
+    if fit.selection is not None:
+        return _penalised(fit, alpha, terms)
     kind = "Composite quantile regression" if fit.problem.composite else "Quantile regression"
     shown = chosen_columns(terms, fit.sample.terms, fit.sample.design.groups)
     numbers = np.column_stack(list(statistics(fit.uncertainty, alpha).values()))
@@ -33,8 +44,33 @@ def summarise(fit: Fitted, alpha: float, terms: str | Sequence[str] | None) -> S
     return Summary.of(f"{kind}: {fit.sample.design.formula}", facts, tables, notes_on(fit), brief)
 
 
-def about_the_fit(fit: Fitted) -> list[tuple[str, str]]:
-    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit) + fit._qualifier)]
+def _penalised(fit: "Fit", alpha: float, terms: str | Sequence[str] | None) -> Summary:
+    assert fit.selection is not None
+    arguments.significance(alpha)
+    composite, facts = fit.problem.composite, about_the_fit(fit) + fit.selection.facts()
+    if (test := fit.aux_test) is not None and test.df:
+        facts.append(test_row(test))
+    table, levels = wording.shown_params(fit, terms), [f"tau = {tau:.4g}" for tau in fit.taus]
+    tables = [_grid([f"at {len(levels)} levels"] if composite else levels, table)] * (
+        len(table) > 0
+    )
+    if composite:
+        tables.append(_grid(["Intercept"], fit.intercepts.set_axis(levels).to_frame()))
+    title = f"Penalised {'composite ' * composite}quantile regression: {fit.sample.design.formula}"
+    return Summary.of(title, facts, tables, fit.notes, wrap=True)
+
+
+def _grid(header: list[str], table: pd.DataFrame) -> Grid:
+    rows = zip(table.index, table.to_numpy().tolist(), strict=True)
+    return Grid(["", *header], [[name, *(f"{v:.6g}" for v in values)] for name, values in rows])
+
+
+def about_the_fit(fit: "Fit") -> list[tuple[str, str]]:
+    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit) + wording.qualifier(fit))]
+    if references := fit.sample.design.references:
+        facts.append(
+            ("Reference levels", ", ".join(f"{name} = {level}" for name, level in references))
+        )
     if (weights := fit.problem.level_weights) is None:
         return facts
     heaviest = np.sort(np.argsort(-weights, kind="stable")[:_MOST_WEIGHTS_SHOWN])
@@ -45,16 +81,18 @@ def about_the_fit(fit: Fitted) -> list[tuple[str, str]]:
     return [*facts, ("Level weights", ", ".join(shown) + f" and {rest} more" * (rest > 0))]
 
 
-def _rows(fit: Fitted) -> str:
+def _rows(fit: "Fit") -> str:
     rows = fit.sample.rows
     text = f"{fit.nobs:,}"
     if rows.weights is not None:
         text += ", weighted"
-    survey = fit.problem.design
-    if clusters := count_clusters(fit):
+    survey = fit.problem.sampling
+    if clusters := wording.count_clusters(fit):
         text += f", in {clusters} clusters"
     if survey.strata is not None:
         text += f"{' within' if clusters else ', in'} {survey.strata.max() + 1:,} strata"
+    if survey.periods is not None:
+        text += f", in {survey.periods.max() + 1:,} periods"
     if survey.scales is not None:
         text += f", with {len(survey.scales):,} sets of replicate weights"
     if rows.excluded:
@@ -66,43 +104,49 @@ def _rows(fit: Fitted) -> str:
     return text
 
 
-def _solver(fit: Fitted) -> str:
+def _solver(fit: "Fit") -> str:
     if not fit.bandwidth:
         return "exact"
     return f"smoothed, {fit.problem.kernel} kernel, bandwidth {fit.bandwidth:.4g}"
 
 
-def _inference(fit: Fitted, alpha: float | None) -> list[tuple[str, str]]:
+def _inference(fit: "Fit", alpha: float | None) -> list[tuple[str, str]]:
     """`alpha` is None where the summary shows no intervals."""
-    uncertainty = fit.uncertainty
-    if uncertainty.bootstrap is None:
-        method = METHODS[fit.se].description + (
-            ", by cluster" if fit.problem.clusters is not None else ""
-        )
-        intervals = (
-            f"Student's t with {_degrees(uncertainty.df, uncertainty.reasons)} degrees of freedom"
-        )
+    uncertainty, sampling = fit.uncertainty, fit.problem.sampling
+    method = DESCRIPTIONS[fit.se]
+    if uncertainty.draws is not None:
+        method, intervals = describe(fit.assessment.own_draws), "bootstrap percentiles"
     else:
-        method, intervals = uncertainty.bootstrap.describe(), "bootstrap percentiles"
+        method += ", by cluster" * (sampling.clusters is not None)
+        method += f", with {uncertainty.units}" * (
+            sampling.periods is not None and any(uncertainty.units)
+        )
+        intervals = f"Student's t with {_degrees(uncertainty)} degrees of freedom"
+    intervals += ", widened for the effects' bias" * (uncertainty.bias is not None)
     facts = [("Standard errors", f"{fit.se} ({method})")]
-    if alpha is not None and not all(uncertainty.reasons):
+    if alpha is not None and not all(uncertainty.interval_reasons):
         facts.append(("Intervals", f"{100 * (1 - alpha):g}%, {intervals}"))
     return facts
 
 
-def _degrees(df: np.ndarray, reasons: list[str]) -> str:
-    shown = [each for each, reason in zip(df, reasons, strict=True) if not reason] or [0]
+def _degrees(uncertainty: Uncertainty) -> str:
+    found = uncertainty.marginals
+    shown = found.df[~np.isnan(found.errors)].tolist() or [0]
     return " to ".join(dict.fromkeys(f"{each:,.0f}" for each in (min(shown), max(shown))))
 
 
-def _equal_slopes(fit: Fitted, shown: list[str]) -> list[tuple[str, str]]:
+def _equal_slopes(fit: "Fit", shown: list[str]) -> list[tuple[str, str]]:
     slopes = [term for term in shown if term in fit.sample.design.terms]
     if fit.problem.composite or not slopes or not 1 < len(fit.taus) <= _MOST_LEVELS_TESTED:
         return []
     try:
         test = fit.equal_slopes_test(slopes)
     except JaxqrError as error:
-        return [] if any(fit.uncertainty.reasons) else [("Equal slopes", f"not tested: {error}")]
+        return (
+            []
+            if any(fit.uncertainty.interval_reasons)
+            else [("Equal slopes", f"not tested: {error}")]
+        )
     result = (
         f"F({test.df}, {test.df_denom:.0f}) = {test.statistic:.4g}, p-value {_p_value(test.pvalue)}"
     )
@@ -110,9 +154,22 @@ def _equal_slopes(fit: Fitted, shown: list[str]) -> list[tuple[str, str]]:
     return [("Equal slopes", result + ", for the terms shown" * some)]
 
 
-def _brief_table(fit: Fitted, shown: list[str]) -> Grid:
+def _side_by_side(fit: "Fit", terms: list[str], levels: Sequence[int]) -> Grid:
+    found, places = fit.uncertainty.marginals, fit.layout.positions(terms)[list(levels)]
+    rows = []
+    for term, own in zip(terms, places.T, strict=True):
+        pairs = [wording.cells(found.estimates[j], found.errors[j], wording.DIGITS) for j in own]
+        rows += [
+            [label, *cells]
+            for label, cells in zip((term, ""), zip(*pairs, strict=True), strict=True)
+        ]
+    footer = [["Pseudo-R2", *(wording.pseudo_r_squared(fit, level) for level in levels)]]
+    return Grid(["tau", *(f"{fit.taus[level]:.4g}" for level in levels)], rows, footer=footer)
+
+
+def _brief_table(fit: "Fit", shown: list[str]) -> Grid:
     count = len(fit.taus)
-    grid = levels_side_by_side(fit, shown, range(count))
+    grid = _side_by_side(fit, shown, range(count))
     parts = panels(grid, WIDTH)
     room = max(1, _MOST_LINES // (len(grid.rows) + len(grid.footer) + 3))
     if len(parts) <= room:
@@ -120,13 +177,13 @@ def _brief_table(fit: Fitted, shown: list[str]) -> Grid:
     # An odd number of levels keeps the middle one.
     kept = (room * (len(parts[0].header) - 1) - 1) | 1
     levels = np.linspace(0, count - 1, kept).round().astype(int)
-    return levels_side_by_side(fit, shown, levels.tolist())._replace(
+    return _side_by_side(fit, shown, levels.tolist())._replace(
         title=f"Estimates at {kept} of {count} levels, with standard errors in brackets; "
         f"tidy() has all"
     )
 
 
-def _tables(fit: Fitted, numbers: np.ndarray, shown: list[str], alpha: float) -> list[Grid]:
+def _tables(fit: "Fit", numbers: np.ndarray, shown: list[str], alpha: float) -> list[Grid]:
     """`numbers` has a row for each coefficient, in the columns of `statistics`."""
     shares, count = np.atleast_1d(fit.prsquared), len(fit.taus)
     if not fit.problem.composite:
@@ -160,9 +217,10 @@ def _cells(estimate: float, error: float, t: float, p: float, low: float, high: 
     if math.isnan(error):
         return [f"{estimate:.6g}", *["-"] * 5]
     # An estimate that dwarfs its error, such as an intercept near 1e9, needs more digits.
-    digits = min(15, max(6, 3 + math.ceil(math.log10(1 + abs(t)))))
+    digits = min(15, max(6, 3 + math.ceil(math.log10(1 + abs(t))))) if error else 6
     value, *ends = (f"{number:.{digits}g}" for number in (estimate, low, high))
-    return [value, f"{error:.6g}", f"{t:.2f}" if abs(t) < 1e4 else f"{t:.2e}", _p_value(p), *ends]
+    ratio = "-" if math.isnan(t) else f"{t:.2f}" if abs(t) < 1e4 else f"{t:.2e}"
+    return [value, f"{error:.6g}", ratio, *(["-"] * 3 if math.isnan(p) else [_p_value(p), *ends])]
 
 
 def _p_value(p: float) -> str:

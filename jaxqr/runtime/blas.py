@@ -41,3 +41,10 @@ def one_blas_thread(X: np.ndarray, whatever_the_width: bool = False) -> Iterator
             _callers -= 1
             if not _callers:
                 _limit.close()
+
+
+@contextmanager
+def quietly(X: np.ndarray) -> Iterator[None]:
+    """For work that lets infinities flow, and whose passes over X have threads of their own."""
+    with np.errstate(all="ignore"), one_blas_thread(X, whatever_the_width=True):
+        yield

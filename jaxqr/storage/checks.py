@@ -29,14 +29,14 @@ def check_shapes(record: dict[str, Any]) -> None:
         size = levels + columns if model["composite"] else levels * (columns + design["intercept"])
         found["coefficients"] = estimate["coefficients"].shape, (size,)
         found["fitted weights"] = estimate["weights"].shape, (rows,)
-        if (inference := record["inference"]) and inference["covariance"] is not None:
-            found["covariance"] = inference["covariance"].shape, (size, size)
+        if inference := record["inference"]:
+            found["loadings"] = inference["loadings"].shape, (size, len(inference["covariance"]))
     for name, (shape, wanted) in found.items():
         if shape != wanted:
             raise ValueError(f"the size of its {name} is {shape}, and not {wanted}")
 
     sampling, effects = record["sampling"], record.get("effects") or {}
-    names = "clusters", "second_clusters", "intersections", "strata"
+    names = "clusters", "second_clusters", "intersections", "strata", "periods"
     groupings = [*map(sampling.get, names), (sampling["replicates"] or {}).get("units")]
     for codes in (each for each in [*groupings, effects.get("codes")] if each is not None):
         if np.shape(codes) != (rows,) or not 0 <= codes.min() <= codes.max() < rows:

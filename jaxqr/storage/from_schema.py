@@ -10,12 +10,17 @@ import pandas as pd
 import jaxqr
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation import driver
 from jaxqr.estimation.penalised.path import Trace
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.estimation.solution import Solution
 from jaxqr.estimation.survey import Survey
-from jaxqr.inference.sandwich.assembly import Sandwich
+from jaxqr.inference.agreement import AuxTest
+from jaxqr.inference.methods import Settings
+from jaxqr.inference.resamples import Resamples
+from jaxqr.inference.short_panels import Bias
+from jaxqr.inference.ties import Ties
+from jaxqr.inference.uncertainty import Uncertainty
 from jaxqr.inference.wald import WaldTest
 from jaxqr.inputs.arrays import ArrayDesign
 from jaxqr.inputs.formula.coding import Block
@@ -28,17 +33,15 @@ from jaxqr.inputs.sample import Sample
 from jaxqr.report.summary import Summary
 from jaxqr.report.tables import Grid
 from jaxqr.results.comparison import Comparison
-from jaxqr.results.diagnostics import AuxTest, Diagnostics
-from jaxqr.results.effects.fit import EffectsFit
+from jaxqr.results.diagnostics import Diagnostics
 from jaxqr.results.fit import Fit
 from jaxqr.results.layout import Layout
 from jaxqr.results.penalised.design import ChosenDesign, on_columns
-from jaxqr.results.penalised.fit import AFTER_SELECTION, Choice, PenalisedFit, Refit
 from jaxqr.results.penalised.model import PenalisedModel
-from jaxqr.results.penalised.path import Path
+from jaxqr.results.penalised.path import Path, penalised_fit
+from jaxqr.results.penalised.selection import Choice
 from jaxqr.results.process import ProcessTest
 from jaxqr.results.resampling import Bootstrap
-from jaxqr.results.uncertainty import Settings, Uncertainty
 from jaxqr.storage.checks import check_shapes, require_trust
 from jaxqr.weighting.calibration import Calibration, Information
 from jaxqr.weighting.moments import MeanMoments, RegressionMoments, StackedMoments
@@ -65,57 +68,48 @@ def build(record: Record, trusted: bool) -> Any:
 
 def _fit(record: Record, trusted: bool) -> Fit:
     fit = _estimated(record, trusted) if record["penalty"] is None else _penalised(record, trusted)
-    draws, inference = record["draws"] and _draws(record["draws"]), record["inference"]
-    computed = {
-        "_own_draws": draws,
-        "uncertainty": inference and _inference(inference, fit.estimate.coefficients, draws),
-        "aux_test": record["information_test"] and AuxTest(**record["information_test"]),
-        "diagnostics": record["diagnostics"] and _diagnostics(record["diagnostics"]),
-    }
-    vars(fit).update({name: part for name, part in computed.items() if part is not None})
+    if record["draws"]:
+        fit.assessment.own_draws = _draws(record["draws"]).resamples
+    if inference := record["inference"]:
+        fit.assessment.method, fit.assessment.ties = inference["method"], Ties(**inference["ties"])
+        fit.assessment.uncertainty = _inference(inference, fit.coefficients)
+    if record["information_test"]:
+        fit.aux_test = AuxTest(**record["information_test"])
+    if record["diagnostics"]:
+        fit.diagnostics = _diagnostics(record["diagnostics"])
     return fit
 
 
 def _estimated(record: Record, trusted: bool) -> Fit:
-    sample, problem, calibration, names = _problem(record, trusted)
+    sample, problem, calibration = _problem(record, trusted)
     estimate = _estimate(record["estimate"], calibration)
-    settings, several = Settings(**record["standard_errors"]), record["by_level"]
-    if (effects := record["effects"]) is None:
-        kind = Fit if record["design"]["selected"] is None else Refit
-        solution = _solution(problem, estimate, record["estimate"]["centred"])
-        return kind(sample, solution, settings, several, names)
-    fit = object.__new__(EffectsFit)
-    fit.sample, fit.problem, fit.estimate = sample, problem, estimate
-    fit._codes, fit._effects = effects["codes"], effects["values"]
-    fit._settings, fit._theta_names = settings, names
-    fit.layout = Layout(sample.design.terms, problem.taus, problem.composite, several)
-    return fit
+    estimate = estimate._replace(effects=(record["effects"] or {}).get("values"))
+    solution = _solution(problem, estimate, record["estimate"]["centred"])
+    return Fit(sample, solution, Settings(**record["standard_errors"]), record["by_level"])
 
 
-def _penalised(record: Record, trusted: bool) -> PenalisedFit:
+def _penalised(record: Record, trusted: bool) -> Fit:
     model = _penalised_model(record, trusted)
     parts = [model] if model.problem.composite else map(model.at_level, model.problem.taus)
     choices = [
         Choice(_trace(choice["chosen"]), choice["rule"], _path(choice["path"], part))
         for choice, part in zip(record["choices"], parts, strict=True)
     ]
-    return PenalisedFit(model, choices, record["by_level"])
+    return penalised_fit(model, choices, record["by_level"])
 
 
 def _penalised_model(record: Record, trusted: bool) -> PenalisedModel:
-    sample, problem, calibration, names = _problem(record, trusted)
+    sample, problem, calibration = _problem(record, trusted)
     penalty, settings = Penalty(**record["penalty"]), Settings(**record["standard_errors"])
     sample = on_columns(sample, np.ones_like(penalty.free))
-    return PenalisedModel(sample, problem, penalty, calibration, names, settings)
+    return PenalisedModel(sample, problem, penalty, calibration, settings)
 
 
-def _problem(
-    record: Record, trusted: bool
-) -> tuple[Sample, Problem, Calibration | None, list[str]]:
+def _problem(record: Record, trusted: bool) -> tuple[Sample, Problem, Calibration | None]:
     model, data, sampling = record["model"], record["data"], record["sampling"]
     design: Any = _design(record["design"], trusted)
     if (selected := record["design"]["selected"]) is not None:
-        design = ChosenDesign(design, selected, (AFTER_SELECTION,))
+        design = ChosenDesign(design, selected)
     survey, weights = _survey(sampling), sampling["weights"]
     rows = Rows(
         kept=slice(None) if data["used"] is None else data["used"],
@@ -142,9 +136,20 @@ def _problem(
         smoothing=model["smoothing"],
         kernel=model["kernel"],
         survey=survey,
+        factor=(record.get("effects") or {}).get("codes"),
     )
-    sample = Sample(X, y, rows, data["labels"], design, data["regressor"], notes=notes)
-    return sample, problem, calibration, names
+    sample = Sample(
+        X,
+        y,
+        rows,
+        data["labels"],
+        design,
+        data["regressor"],
+        notes=notes,
+        theta_names=tuple(names),
+        after_selection=selected is not None,
+    )
+    return sample, problem, calibration
 
 
 def _survey(sampling: Record) -> Survey | None:
@@ -152,15 +157,16 @@ def _survey(sampling: Record) -> Survey | None:
     survey = Survey(
         strata=sampling["strata"],
         absent=sampling["absent_units"],
+        periods=sampling.get("periods"),
         crossed=sampling["second_clusters"],
         cells=sampling["intersections"],
         replicates=replicates.get("factors"),
         scales=replicates.get("scales"),
-        about_estimate=_array(replicates.get("about_estimate")),
+        about_estimate=bool(replicates.get("about_estimate")),
         units=replicates.get("units"),
-        df=_array(sampling["df"]),
+        df=sampling["df"],
     )
-    return None if all(part is None for part in survey) else survey
+    return None if survey.df is None else survey
 
 
 def _estimate(record: Record, calibration: Calibration | None) -> Estimate:
@@ -176,15 +182,17 @@ def _estimate(record: Record, calibration: Calibration | None) -> Estimate:
     )
 
 
-def _solution(problem: Problem, estimate: Estimate, centred: Record | None) -> driver.Solution:
-    solution = driver.restore(problem, estimate)
+def _solution(problem: Problem, estimate: Estimate, centred: Record | None) -> Solution:
+    solution = Solution(problem, estimate)
     if centred is None:
         return solution
-    (centre, _, level), staged = solution.coordinates, solution.staged_estimate
+    staged = solution.staged
+    centre, _, level = staged.coordinates
     move = problem.split(estimate.coefficients)[1] @ (centre - centred["x"])
     intercepts = centred["intercepts"] + move + (centred["y"] - level)
-    coefficients = problem.join(intercepts, problem.split(staged.coefficients)[1])
-    return solution._replace(staged_estimate=staged._replace(coefficients=coefficients))
+    coefficients = problem.join(intercepts, problem.split(staged.estimate.coefficients)[1])
+    solution.staged = staged._replace(estimate=staged.estimate._replace(coefficients=coefficients))
+    return solution
 
 
 def _path(record: Record, model: PenalisedModel) -> Path:
@@ -287,43 +295,33 @@ def _moments(record: Record) -> tuple[Any, Any]:
 # Inference
 
 
-def _inference(record: Record, coefficients: np.ndarray, draws: Bootstrap | None) -> Uncertainty:
+def _inference(record: Record, coefficients: np.ndarray) -> Uncertainty:
     return Uncertainty(
         coefficients=coefficients,
-        covariance=record["covariance"],
         reasons=record["reasons"],
-        df=record["df"],
-        ties=record["ties"],
-        units=(record["units"]["count"], record["units"]["name"]),
-        sandwich=record["linearisation"] and _linearisation(record["linearisation"]),
-        bootstrap=draws,
-        design_df=record["design_df"],
-    )
-
-
-def _linearisation(record: Record) -> Sandwich:
-    return Sandwich(
-        covariance=record["covariance"],
-        outside=record["outside_covariance"],
-        effects=record["influences"],
-        df=record["df"],
-        score_df=record["df_with_known_densities"],
-        missed_noise=record["allowance_for_shape"],
-        unsupported=record["too_few_clusters"],
-        variance_ratio=record["variance_ratio"],
+        loadings=record["loadings"],
+        inner_covariance=record["covariance"],
+        unit_df=record["unit_df"],
+        density_df=record["density_df"],
+        units=record["units"],
+        hotelling=record["hotelling"],
+        draws=record["percentiles_of"],
+        bias=record["bias"] and Bias(**record["bias"]),
+        unknown_bias=record["unknown_bias"],
     )
 
 
 def _draws(record: Record) -> Bootstrap:
-    return Bootstrap(
+    resamples = Resamples(
         Draws(record["coefficients"], record["status"], record["out_of_reach"]),
         record["scheme"],
         record["scheme_asked_for"],
-        record["clustered"],
-        Layout(record["terms"], record["levels"], record["composite"], record["by_level"]),
+        record["unit"],
         record["estimate"],
         record["too_few_clusters"],
     )
+    layout = Layout(record["terms"], record["levels"], record["composite"], record["by_level"])
+    return Bootstrap(resamples, layout)
 
 
 def _diagnostics(record: Record) -> Diagnostics:

@@ -9,10 +9,12 @@ from jaxqr.auxiliary.known import KnownTable
 from jaxqr.auxiliary.means import KnownMeans
 from jaxqr.auxiliary.quantiles import KnownQuantiles
 from jaxqr.auxiliary.regression import ExternalRegression
-from jaxqr.estimation.driver import Solution
 from jaxqr.estimation.penalised.path import Trace
 from jaxqr.estimation.problem import Problem
-from jaxqr.inference.sandwich.assembly import Sandwich
+from jaxqr.estimation.solution import Staged
+from jaxqr.inference.methods import Settings
+from jaxqr.inference.ties import Ties
+from jaxqr.inference.uncertainty import Uncertainty
 from jaxqr.inputs.arrays import ArrayDesign
 from jaxqr.inputs.formula.coding import Block
 from jaxqr.inputs.formula.design import FormulaDesign
@@ -20,13 +22,10 @@ from jaxqr.inputs.formula.factors import Recipe
 from jaxqr.inputs.rows import Rows
 from jaxqr.inputs.sample import Sample
 from jaxqr.results.diagnostics import Diagnostics
-from jaxqr.results.effects.fit import EffectsFit
 from jaxqr.results.fit import Fit
 from jaxqr.results.penalised.design import ChosenDesign
-from jaxqr.results.penalised.fit import PenalisedFit, Refit
 from jaxqr.results.penalised.path import Path
 from jaxqr.results.resampling import Bootstrap
-from jaxqr.results.uncertainty import Settings, Uncertainty
 from jaxqr.weighting.calibration import Calibration, Information
 from jaxqr.weighting.moments import MeanMoments, RegressionMoments, StackedMoments
 
@@ -38,7 +37,9 @@ def describe(stored: Any) -> Record:
         return _fit(stored)
     if isinstance(stored, Path):
         model = stored._model
-        weighting = _weighting(model.problem.information, model.calibration, model.theta_names)
+        weighting = _weighting(
+            model.problem.information, model.calibration, model.sample.theta_names
+        )
         record = {"kind": "path"} | _problem(model.sample, model.problem, weighting, model.settings)
         return record | {"penalty": model.penalty._asdict(), "path": _path(stored)}
     return _draws(stored) if isinstance(stored, Bootstrap) else _source(stored)
@@ -48,35 +49,35 @@ def describe(stored: Any) -> Record:
 
 
 def _fit(fit: Fit) -> Record:
-    computed = vars(fit)  # inference is stored only if it was asked for
-    weighting = _weighting(fit.problem.information, fit.estimate.calibration, fit._theta_names)
-    record: Record = {"kind": "fit"} | _problem(fit.sample, fit.problem, weighting, fit._settings)
-    record["design"]["selected"] = _selected(fit)
+    sample, problem, assessment = fit.sample, fit.problem, fit.assessment
+    computed = vars(fit) | vars(assessment)  # inference is stored only if it was asked for
+    weighting = _weighting(problem.information, fit.estimate.calibration, sample.theta_names)
+    record: Record = {"kind": "fit"} | _problem(sample, problem, weighting, assessment.settings)
+    design: Any = sample.design
+    record["design"]["selected"] = design.chosen if sample.after_selection else None
+    draws = computed.get("own_draws")
     record |= {
         "by_level": fit.layout.several,
         "estimate": _estimate(fit),
         "effects": None,
         "penalty": None,
         "choices": None,
-        "inference": _unless_none(_inference, computed.get("uncertainty")),
-        "draws": _unless_none(_draws, computed.get("_own_draws")),
+        "inference": None,
+        "draws": draws and _draws(Bootstrap(draws, fit.layout)),
         "information_test": _unless_none(lambda test: test._asdict(), computed.get("aux_test")),
         "diagnostics": _unless_none(_diagnostics, computed.get("diagnostics")),
     }
-    if isinstance(fit, EffectsFit):
-        record["effects"] = {"codes": fit._codes, "values": fit._effects}
-    if isinstance(fit, PenalisedFit):
-        record["penalty"] = fit._model.penalty._asdict()
+    if "uncertainty" in computed:
+        record["inference"] = _inference(assessment.uncertainty, assessment.method, assessment.ties)
+    if problem.factor is not None:
+        record["effects"] = {"codes": problem.factor, "values": fit.estimate.effects}
+    if fit.selection is not None:
+        record["penalty"] = fit.selection.penalty._asdict()
         record["choices"] = [
             {"rule": choice.rule, "chosen": _trace(choice.point), "path": _path(choice.path)}
-            for choice in fit._choices
+            for choice in fit.selection.choices
         ]
     return record
-
-
-def _selected(fit: Fit) -> np.ndarray | None:
-    design: Any = fit.sample.design
-    return design.chosen if isinstance(fit, Refit) else None
 
 
 def _problem(
@@ -111,7 +112,7 @@ def _problem(
 
 
 def _sampling(rows: Rows, problem: Problem) -> Record:
-    survey = problem.design
+    survey = problem.sampling
     replicates = {
         "factors": survey.replicates,
         "scales": survey.scales,
@@ -125,6 +126,7 @@ def _sampling(rows: Rows, problem: Problem) -> Record:
         "intersections": survey.cells,
         "strata": survey.strata,
         "absent_units": survey.absent,
+        "periods": survey.periods,
         "replicates": None if survey.replicates is None else replicates,
         "df": _unless_none(float, survey.df),
     }
@@ -139,17 +141,17 @@ def _estimate(fit: Fit) -> Record:
         "residual_scale": float(estimate.scale),
         "unique": estimate.unique,
         "smoothing_shifts": np.asarray(estimate.smoothing_shifts),
-        "centred": None if isinstance(fit, EffectsFit | PenalisedFit) else _centred(fit.solution),
+        "centred": _unless_none(_centred, vars(fit.solution).get("staged")),
     }
 
 
-def _centred(solution: Solution) -> Record:
+def _centred(staged: Staged) -> Record:
     """The intercepts about a central x and y.
 
     Those about a distant origin are too coarsely rounded to show which rows lie on the fit.
     """
-    centre, _, level = solution.coordinates
-    intercepts = solution.problem.split(solution.staged_estimate.coefficients)[0]
+    centre, _, level = staged.coordinates
+    intercepts = staged.problem.split(staged.estimate.coefficients)[0]
     return {"x": centre, "y": float(level), "intercepts": intercepts}
 
 
@@ -220,7 +222,7 @@ def _product(block: Block) -> list[list[Any]]:
 
 
 def _weighting(
-    information: Information | None, solved: Calibration | None, names: list[str]
+    information: Information | None, solved: Calibration | None, names: tuple[str, ...]
 ) -> list[Record]:
     if information is None or solved is None:
         return []
@@ -230,7 +232,7 @@ def _weighting(
         "step": "empirical likelihood",
         "moments": list(map(_moments, stack.parts, information.data, stack.sizes)),
         "distinct": _unless_none(list, stack.kept),
-        "names": names,
+        "names": list(names),
         "theta": information.theta,
         "unknown": list(information.free),
         "independent_root": information.independent_root,
@@ -264,48 +266,39 @@ def _moments(moments: Any, data: Any, size: int) -> Record:
 # Inference
 
 
-def _inference(found: Uncertainty) -> Record:
+def _inference(found: Uncertainty, method: str, ties: Ties) -> Record:
     return {
-        "covariance": found.covariance,
-        "df": found.df,
+        "method": method,
+        "ties": ties._asdict(),
         "reasons": found.reasons,
-        "ties": found.ties,
-        "units": {"count": found.units[0], "name": found.units[1]},
-        "design_df": float(found.design_df),
-        "linearisation": _unless_none(_linearisation, found.sandwich),
-    }
-
-
-def _linearisation(sandwich: Sandwich) -> Record:
-    """Joint tests and bands take their degrees of freedom from this."""
-    return {
-        "covariance": sandwich.covariance,
-        "outside_covariance": np.asarray(sandwich.outside),
-        "influences": sandwich.effects,
-        "df": sandwich.df,
-        "df_with_known_densities": sandwich.score_df,
-        "allowance_for_shape": np.asarray(sandwich.missed_noise),
-        "too_few_clusters": sandwich.unsupported,
-        "variance_ratio": sandwich.variance_ratio,
+        "loadings": found.loadings,
+        "covariance": found.inner_covariance,
+        "unit_df": found.unit_df,
+        "density_df": found.density_df,
+        "units": found.units,
+        "hotelling": found.hotelling,
+        "percentiles_of": found.draws,
+        "bias": found.bias and found.bias._asdict(),
+        "unknown_bias": found.unknown_bias,
     }
 
 
 def _draws(draws: Bootstrap) -> Record:
-    layout = draws._layout
+    layout, found = draws.layout, draws.resamples
     return {
         "kind": "draws",
         "terms": layout.terms,
         "levels": layout.taus,
         "composite": layout.composite,
         "by_level": layout.several,
-        "estimate": draws._coefficients,
-        "coefficients": draws.raw.coefficients,
-        "status": draws.raw.status,
-        "out_of_reach": draws.raw.out_of_reach,
-        "scheme": draws.scheme,
-        "scheme_asked_for": draws._asked_for,
-        "clustered": draws._clustered,
-        "too_few_clusters": draws._unsupported,
+        "estimate": found.coefficients,
+        "coefficients": found.raw.coefficients,
+        "status": found.raw.status,
+        "out_of_reach": found.raw.out_of_reach,
+        "scheme": found.scheme,
+        "scheme_asked_for": found.asked_for,
+        "unit": found.unit,
+        "too_few_clusters": found.unsupported,
     }
 
 

@@ -17,7 +17,7 @@ from jaxqr.core.status import Status
 from jaxqr.estimation.estimator import estimate_each
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.intervals import bootstrap_covariance, bootstrap_interval
-from jaxqr.inference.sandwich.assembly import sandwich
+from jaxqr.inference.linearisation import traced_sandwich
 from jaxqr.inference.student import critical_value, two_sided
 from jaxqr.study import least_squares
 from jaxqr.study.config import Estimator, Resampling
@@ -69,12 +69,13 @@ class Sample(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """The slopes' default standard errors, with their degrees of freedom and their interval."""
+    """The slopes' default standard errors, with their degrees of freedom, interval and test."""
 
     std_error: Array
     df: Array
     low: Array
     high: Array
+    pvalue: Array
 
 
 def fit_all(
@@ -121,7 +122,8 @@ def _outcome(method: Method, problem: Problem, fit: Estimate, key: Array) -> Out
         covariance, df = _sandwich(problem, fit, estimator.method == "ols")
         std_error, df = jnp.sqrt(jnp.diag(covariance)[-p:]), df[-p:]
         reach = critical_value(df, 1 - method.confidence) * std_error
-        errors = Errors(std_error, df, outcome.estimate - reach, outcome.estimate + reach)
+        ends = outcome.estimate - reach, outcome.estimate + reach
+        errors = Errors(std_error, df, *ends, two_sided(outcome.estimate / std_error, df))
     if estimator.bootstrapped:
         draws = replicate_draws(estimator, problem, fit, method.resampling, key)
         drawn, infeasible = draws.coefficients[:, -p:], draws.status == Status.INFEASIBLE
@@ -138,8 +140,8 @@ def _sandwich(problem: Problem, fit: Estimate, ols: bool) -> tuple[Array, Array]
     spare = jnp.full(fit.coefficients.shape, jnp.maximum(rows - parameters, 1), float)
     if ols:
         return least_squares.sandwich_covariance(problem, fit), spare
-    found = sandwich(problem, fit)
-    return found.covariance, jnp.minimum(found.df, spare)
+    found = traced_sandwich(problem, fit)
+    return found.covariance, found.df
 
 
 def with_inference(method: Method, outcome: Outcome, errors: Any, drawn: Any) -> Outcome:
@@ -155,10 +157,10 @@ def with_inference(method: Method, outcome: Outcome, errors: Any, drawn: Any) ->
     ]
     low, high = map(xp.stack, zip(*intervals, strict=True))
     if method.estimator.tests:
-        std_error = errors.std_error
+        std_error, pvalue = errors.std_error, errors.pvalue
         if kinds[0] != "sandwich":
             std_error = xp.sqrt(xp.diag(bootstrap_covariance(drawn)))
-        pvalue = two_sided(slopes / std_error, errors.df)
+            pvalue = two_sided(slopes / std_error, errors.df)
         outcome = outcome._replace(std_error=std_error, pvalue=pvalue)
     return outcome._replace(low=low, high=high)
 

@@ -42,8 +42,8 @@ def fit_on_host(
     outcome, errors, drawn = Outcome(slopes.to_numpy()), None, None
     if estimator.needs_sandwich:
         table = fit.tidy(1 - method.confidence).set_index("term").loc[terms]
-        std_error, *ends = table[["std_error", "conf_low", "conf_high"]].to_numpy().T
-        errors = Errors(std_error, fit.uncertainty.df[-len(terms) :], *ends)
+        std_error, *rest = table[["std_error", "conf_low", "conf_high", "p_value"]].to_numpy().T
+        errors = Errors(std_error, fit.uncertainty.marginals.df[-len(terms) :], *rest)
     if estimator.bootstrapped:
         resampling = method.resampling
         draws = fit.bootstrap(resampling.draws, high << 32 | low, resampling.scheme, progress=False)

@@ -11,12 +11,13 @@ from scipy.special import expit
 
 import jaxqr
 from jaxqr.core.numerics import threads
-from jaxqr.estimation import driver, plan, resampling
+from jaxqr.estimation import plan, resampling
 from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.lines import lines_of
 from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.resampling import run_bootstrap
+from jaxqr.estimation.solution import solve
 
 LEVELS = np.arange(1, 6) / 6
 
@@ -43,8 +44,8 @@ def generated(kind, n, **method):
 
 def drawn(problem, count, scheme, **options):
     """Each draw's weights, intercepts and slopes, and the fit's bandwidth."""
-    solution = driver.solve(problem)
-    draws, used = run_bootstrap(solution, count, 0, scheme, **options)
+    solution = solve(problem)
+    draws, used = run_bootstrap(solution.staged, count, 0, scheme, **options)
     assert used == scheme
     assert not draws.status.any()
     weights = draw_weights(sampling_of(problem), np.uint64(0), np.arange(count), scheme).T
@@ -128,8 +129,8 @@ def test_a_composite_draws_intercepts_are_its_weighted_quantiles():
 @pytest.mark.parametrize("scheme", ["pairs", "multiplier"])
 def test_other_kernels_and_multipliers_agree_with_the_solver_of_one_fit(kernel, scheme):
     problem = generated("plain", 8000, taus=np.array([0.2, 0.7]), smoothing="auto", kernel=kernel)
-    solution = driver.solve(problem)
-    staged, fit, numbers = solution.staged, solution.staged_estimate, np.arange(30)
+    solution = solve(problem)
+    staged, fit, numbers = *solution.staged[:2], np.arange(30)
     with np.errstate(all="ignore"):
         options = {"all_lines": True, "exact_intercepts": False}
         made = plan.Plan(staged, fit, lines_of(staged, fit), 0, scheme, **options)
@@ -139,13 +140,13 @@ def test_other_kernels_and_multipliers_agree_with_the_solver_of_one_fit(kernel, 
 
 
 def test_draws_do_not_depend_on_the_cores_or_on_how_levels_are_grouped(monkeypatch):
-    solution = driver.solve(generated("heavy", 9000, taus=LEVELS[:3], smoothing="auto"))
-    first = run_bootstrap(solution, 230, 1, "pairs")[0].coefficients
+    solution = solve(generated("heavy", 9000, taus=LEVELS[:3], smoothing="auto"))
+    first = run_bootstrap(solution.staged, 230, 1, "pairs")[0].coefficients
     for module in (resampling, threads):
         monkeypatch.setattr(module, "cores", lambda: 1)
-    assert_array_equal(run_bootstrap(solution, 230, 1, "pairs")[0].coefficients, first)
+    assert_array_equal(run_bootstrap(solution.staged, 230, 1, "pairs")[0].coefficients, first)
     monkeypatch.setattr(resampling, "_MOST_SCORES", 80_000)
-    fewer = run_bootstrap(solution, 50, 1, "pairs")[0].coefficients
+    fewer = run_bootstrap(solution.staged, 50, 1, "pairs")[0].coefficients
     assert abs((fewer - first[:50]) / first.std(axis=0)).max() < 0.01
 
 
@@ -175,7 +176,7 @@ def test_multipliers_have_the_covariance_of_true_resampling(options):
     fit = (jaxqr.cqr if options.pop("composite", False) else jaxqr.rq)("y ~ x", survey(), **options)
     quick, true = (fit.bootstrap(600, scheme=scheme) for scheme in ("multiplier", "pairs"))
     assert (quick.scheme, true.scheme) == ("multiplier", "pairs")
-    quick, true = quick.raw.coefficients, true.raw.coefficients
+    quick, true = quick.resamples.raw.coefficients, true.resamples.raw.coefficients
     assert_allclose(quick.std(axis=0), true.std(axis=0), rtol=0.15)
     assert_allclose(np.corrcoef(quick.T), np.corrcoef(true.T), atol=0.2)
     assert abs((quick.mean(axis=0) - true.mean(axis=0)) / true.std(axis=0)).max() < 0.25

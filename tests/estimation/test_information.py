@@ -27,7 +27,6 @@ REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
 PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])
 ONES = np.ones(70)
 calibrated = jit_as_front(calibrate)
-agreement = jit_as_front(agreement_test)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -54,7 +53,8 @@ def ratio_statistic(mean):
 def statistic_and_df(information, weights=ONES, clusters=None):
     problem = Problem(None, None, None, weights, clusters=clusters, information=information)
     fit = Estimate(*[None] * 6, calibrated(information, weights))
-    return agreement(problem, fit)[::2]
+    with np.errstate(all="ignore"):
+        return agreement_test(problem, jax.tree.map(np.asarray, fit))[::2]
 
 
 @given(st.floats(1e-9, 1e9))

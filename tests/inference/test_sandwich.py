@@ -1,45 +1,78 @@
-"""The sandwich against closed forms, on samples large enough to stand for the population."""
+"""The sandwich against the manual's equations, against closed forms, and by simulation."""
 
-from dataclasses import replace
-
-import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
-from compiling import jit_as_front
 from numpy.testing import assert_allclose
 from scipy import stats
+from written_down import errors_and_df
 
-from jaxqr import cqr, rq
-from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.inference.sandwich.assembly import sandwich
-from jaxqr.weighting.calibration import Information, calibrate
+from jaxqr import KnownMeans, cqr, rq
+from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.solution import solve
+from jaxqr.inference.linearisation import Linearisation
+from jaxqr.weighting.calibration import Information
 
-pytestmark = pytest.mark.usefixtures("x64")
+LINES = {
+    "rq": (rq, {"tau": 0.3}),
+    "rq in a tail": (rq, {"tau": 0.93}),
+    "rq smoothed": (rq, {"tau": 0.7, "bandwidth": "auto"}),
+    "cqr": (cqr, {}),
+    "cqr exact": (cqr, {"levels": [0.21, 0.52, 0.83], "bandwidth": 0}),
+    "cqr with level weights": (cqr, {"levels": [0.21, 0.52, 0.83], "level_weights": [3, 1, 2]}),
+}
+DESIGNS = {
+    "plain": {},
+    "weights": {"weights": "w"},
+    "clusters": {"cluster": "firm"},
+    "aux": {"aux": KnownMeans({"a": 0.0})},
+    "all": {"weights": "w", "cluster": "firm", "aux": KnownMeans({"a": 0.0})},
+}
+
+
+def untidy(n, seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"x": rng.lognormal(0, 0.6, n), "d": 1.0 * (rng.random(n) < 0.3)})
+    rows = rows.assign(a=rng.normal(size=n), w=rng.uniform(1, 5, n), firm=rng.integers(0, 31, n))
+    noise = rng.standard_t(4, n) + rows.a + rng.normal(size=31)[rows.firm]
+    return rows.assign(y=3 + rows.x - rows.d + (1 + rows.x / 3) * noise)
+
+
+@pytest.mark.parametrize("n", [151, 901])
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("line", LINES)
+def test_the_manuals_equations_give_the_errors_and_degrees_of_freedom(line, design, n):
+    (method, options), given, rows = LINES[line], DESIGNS[design], untidy(n, n)
+    fit = method("y ~ x + d", rows, se="sandwich", **options, **given)
+    w, base = fit.weights.to_numpy(), rows.w.to_numpy() ** ("weights" in given)
+    errors, df = errors_and_df(
+        rows[["x", "d"]].to_numpy(),
+        rows.y.to_numpy(),
+        w,
+        fit.taus,
+        fit.intercepts.to_numpy(),
+        fit.params[["x", "d"]].to_numpy(),
+        fit.bandwidth,
+        1 if method is rq else fit.level_weights.to_numpy() * len(fit.taus),
+        rows.firm.to_numpy() if "cluster" in given else None,
+        *((rows[["a"]].to_numpy(), base / base.sum() / w) if "aux" in given else ()),
+    )
+    table = fit.tidy()
+    assert_allclose(table.std_error, errors, rtol=1e-6)
+    assert_allclose(table.conf_high - table.estimate, stats.t.ppf(0.975, df) * errors, rtol=1e-6)
+
+
 N = 160_000
 X, NOISE, FIRST, SECOND = np.random.default_rng(0).normal(size=(4, N))
 LEVELS = np.arange(1, 20) / 20
 
 
-@jit_as_front
-def covariance_at(problem, coefficients):
-    weights, calibration = problem.weights / problem.weights.sum(), None
-    if problem.information is not None:
-        calibration = calibrate(problem.information, weights)
-        weights = calibration.weights
-    fit = Estimate(*[None] * len(Estimate._fields))._replace(
-        coefficients=coefficients,
-        weights=weights,
-        bandwidth=problem.bandwidth,
-        calibration=calibration,
-        scale=jnp.quantile(jnp.abs(problem.y), 0.8),
-        smoothing_shifts=0.0,
-    )
-    return sandwich(problem, fit).covariance
-
-
 def linear(data, theta):
     offsets, slopes = data
     return offsets - slopes * theta[0]
+
+
+linear.slopes = lambda data, theta, weights: -(weights @ data[1])[:, None]
 
 
 def aided_composite(offsets, slopes, independent=0.0, shared=0.0):
@@ -48,14 +81,14 @@ def aided_composite(offsets, slopes, independent=0.0, shared=0.0):
         linear,
         (np.column_stack(offsets), np.column_stack(slopes)),
         np.zeros(1),
-        independent_root=np.sqrt([[independent / N]]),
-        shared_root=np.sqrt([[shared / N]]),
+        independent_root=np.sqrt([[independent / N]]) if independent else None,
+        shared_root=np.sqrt([[shared / N]]) if shared else None,
     )
     problem = Problem(
-        X[:, None], X + NOISE, LEVELS, np.ones(N), 0.02, None, information,
-        composite=True, smoothing="given",
+        X[:, None], X + NOISE, LEVELS, np.ones(N), 0.02,
+        information=information, composite=True, smoothing="given",
     )  # fmt: skip
-    return N * np.asarray(covariance_at(problem, np.append(stats.norm.ppf(LEVELS), 1)))
+    return N * Linearisation(solve(problem)).sandwich.covariance
 
 
 ONE, ZERO = np.ones(N), np.zeros(N)
@@ -85,55 +118,31 @@ def test_composite_intercepts_vary_like_quantiles_less_the_known_mean():
     assert_allclose(np.diag(aided_composite(*LEAST_SQUARES))[:-1], theory, rtol=0.2)
 
 
-def two_groups(rows=N):
-    """The errors' spread is 1 in one group and 3 in the other. τ = 0.25 and 0.75."""
-    group = (np.arange(rows) % 2).astype(float)
-    taus, z = np.array([0.25, 0.75]), stats.norm.ppf(0.75)
-    y, weights = (1 + 2 * group) * NOISE[:rows], np.ones(rows)
-    problem = Problem(group[:, None], y, taus, weights, clusters=np.arange(rows))
-    return problem, np.array([-z, -2 * z, z, 2 * z])
+def two_groups(rows=400_000):
+    """The errors' spread is 1 in one group and 3 in the other."""
+    group = np.arange(rows) % 2.0
+    return group, (1 + 2 * group) * np.random.default_rng(0).normal(size=rows)
 
 
 def test_separate_levels_are_joint_and_robust_to_heteroscedasticity():
+    group, y = two_groups()
     quantiles = np.array([[3, 1], [1, 3]]) / 16 / stats.norm.pdf(stats.norm.ppf(0.75)) ** 2
     theory = np.kron(quantiles, 2 * np.array([[1, -1], [-1, 1 + 9]]))
-    assert_allclose(N * covariance_at(*two_groups()), theory, rtol=0.15)
+    fit = rq(group, y, tau=[0.25, 0.75])
+    # A variance on ν degrees of freedom has the relative error 2 / √ν, since a density is squared.
+    assert_allclose(len(y) * fit.cov_params(), theory, rtol=3 * 2 / np.sqrt(fit.df.min(axis=None)))
 
 
-def test_copies_in_one_cluster_and_rows_without_weight_add_nothing():
-    problem, coefficients = two_groups()
-    half = np.arange(N) < N // 2
-    first_half = covariance_at(replace(problem, weights=1e6 * half), coefficients)
-    assert_allclose(first_half, 2 * covariance_at(problem, coefficients), rtol=0.2)
-
-    tiny = replace(problem, weights=np.where(half, 1, 1e-14), clusters=np.arange(N) % (N // 2))
-    assert_allclose(covariance_at(tiny, coefficients), first_half, rtol=1e-6)
-    copies = replace(tiny, y=np.tile(problem.y[half], 2), weights=np.ones(N))
-    assert_allclose(covariance_at(copies, coefficients), first_half, rtol=0.1)
+def test_a_huge_outlier_changes_nothing():
+    group, y = two_groups(2001)
+    wild = np.where(y == y.min(), -1e12, y)
+    assert_allclose(rq(group, wild, tau=0.31).bse, rq(group, y, tau=0.31).bse, rtol=1e-9)
 
 
-def test_units_and_a_huge_outlier_change_nothing():
-    problem, coefficients = two_groups()
-    expected = covariance_at(problem, coefficients)
-    y = np.where(problem.y == problem.y.min(), -1e12, problem.y)
-    assert_allclose(covariance_at(replace(problem, y=y), coefficients), expected, rtol=1e-9)
-    units = np.array([1e-9, 1e-15] * 2)
-    rescaled = replace(problem, X=problem.X * 1e6, y=problem.y * 1e-9)
-    found = covariance_at(rescaled, coefficients * units) / np.outer(units, units)
-    assert_allclose(found, expected, rtol=1e-9)
-
-
-def test_a_level_inside_a_tie_has_no_covariance():
-    problem, coefficients = two_groups()
-    censored = replace(problem, y=np.maximum(problem.y, 0))
-    found = jnp.diag(covariance_at(censored, coefficients * [0, 0, 1, 1]))
-    assert np.isnan(found).tolist() == [True, True, False, False]
-
-
-def test_intervals_cover_where_the_errors_split_in_two_as_x_grows():
+def test_intervals_cover_where_the_spread_grows_with_a_skewed_x():
     rng, covered = np.random.default_rng(0), []
     for _ in range(400):
         x = rng.exponential(size=250)
-        y = rng.normal(size=250) * (1 + x / 2) + x * rng.choice([-1, 1], 250)
+        y = rng.standard_t(4, 250) * (1 + x / 2)
         covered += [np.prod(fit(x, y).conf_int().iloc[-1]) < 0 for fit in (rq, cqr)]
     assert 0.935 <= np.mean(covered) <= 0.98

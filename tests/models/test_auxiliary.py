@@ -11,10 +11,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, Moments, rq
+from jaxqr.auxiliary.infeasible import infeasible_error
 from jaxqr.auxiliary.resolution import columns_of, resolve
 from jaxqr.core import el_weights
 from jaxqr.estimation.problem import Problem
-from jaxqr.results.diagnostics import infeasible_error
 
 pytestmark = pytest.mark.usefixtures("x64")
 WIDTH = 8

@@ -65,7 +65,7 @@ def test_the_rows_near_a_subsamples_fit_give_the_fit_of_all(taus, years, monkeyp
     expected = method("y ~ x + z | firm", rows, taus, weights)
     np.testing.assert_allclose(fit.params, expected.params, atol=1e-7)
     np.testing.assert_allclose(fit.effects, expected.effects, atol=1e-6)
-    np.testing.assert_allclose(fit.bse, expected.bse, rtol=0.01)
+    np.testing.assert_allclose(fit.bse, expected.bse, rtol=1e-6)
 
 
 def test_units_of_one_row_change_nothing_in_a_composite_fit():
@@ -91,10 +91,9 @@ def test_the_bar_and_the_dummies_give_the_dense_fit():
     dummies = pd.get_dummies(ROWS.firm, drop_first=True, dtype=float)
     dense = rq(pd.concat([ROWS.x, dummies, ROWS.z], axis=1), ROWS.y, [0.3, 0.5])
     written = rq("y ~ x + C(firm) + z", ROWS, [0.3, 0.5])
-    assert "sample" not in vars(written)  # no dummies have been built
     assert list(written.params.index[:3]) == ["Intercept", "x", "C(firm)[T.f001]"]
     np.testing.assert_allclose(written.params, dense.params, atol=1e-8)
-    np.testing.assert_allclose(written.bse, dense.bse, rtol=0.02)  # from another pilot's scale
+    np.testing.assert_allclose(written.bse, dense.bse, rtol=1e-6)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(written)).predict(ROWS), dense.predict())
 
     fit = rq("y ~ x + z | firm", ROWS, [0.3, 0.5])
@@ -147,15 +146,34 @@ def test_the_errors_match_the_closed_forms_of_pairs_and_of_long_panels(years):
 
 
 def test_intervals_cover_in_a_short_panel():
-    fits = [rq("y ~ x + z | firm", panel(60, 3, seed), 0.8) for seed in range(100)]
+    fits = [rq("y ~ x + z | firm", panel(60, 5, seed), 0.8) for seed in range(100)]
     ends = np.array([fit.conf_int().to_numpy() - [[1], [0]] for fit in fits])
     assert 0.91 <= np.mean((ends[..., 0] < 0) & (ends[..., 1] > 0)) <= 0.995
 
 
-def test_levels_that_a_short_panel_cannot_tell_apart_do_not_spoil_a_joint_test():
-    fits = [rq("y ~ x + z | firm", panel(80, 4, seed), [0.05, 0.1, 0.5]) for seed in range(10)]
-    np.testing.assert_allclose(fits[0].params[0.05], fits[0].params[0.1], atol=1e-8)
-    assert np.median([fit.wald_test("x = 1, z = 0").pvalue for fit in fits]) > 0.2
+def test_a_level_beyond_the_units_rows_has_errors_but_no_interval():
+    fit = rq("y ~ x + z | firm", panel(80, 4), [0.1, 0.5])
+    tidy = fit.tidy().set_index("tau")
+    assert (tidy.std_error > 0).all()
+    assert tidy.conf_low.isna().tolist() == [True, True, False, False]
+    with pytest.raises(JaxqrError, match=r"levels from 0.25 to 0.75 would serve"):
+        fit.wald_test("x = 1")
+    assert fit.wald_test("x = 1, z = 0", tau=0.5).df == 2
+
+
+def test_intervals_allow_for_the_bias_where_the_spread_follows_x():
+    rng, firm, covered = np.random.default_rng(0), np.arange(4000) // 5, []
+    for _ in range(40):
+        x = rng.uniform(0, 2, len(firm))
+        y = rng.normal(size=800)[firm] + x + (1 + x) * rng.normal(size=len(firm))
+        low, high = rq("y ~ x | firm", {"y": y, "x": x, "firm": firm}, 0.8).conf_int().iloc[0]
+        covered.append(low < 1 + norm.ppf(0.8) < high)
+    assert np.mean(covered) >= 0.9
+
+
+def test_a_perfect_fit_has_draws_that_all_agree():
+    draws = rq("y ~ x | firm", ROWS.assign(y=2 * ROWS.x + ROWS.level)).bootstrap(5)
+    np.testing.assert_allclose(draws.estimates, 2)
 
 
 def test_predictions_reports_and_storage(tmp_path):
@@ -199,13 +217,10 @@ def test_a_slope_that_one_level_decides_has_no_standard_error():
         (lambda: rq("y ~ x | firm + year", ROWS), r"C\(year\) \| firm"),
         (lambda: rq("y ~ x | z", ROWS), "too few rows"),
         (lambda: rq("y ~ x | firm", ROWS, se="nid"), "se='nid'"),
-        (lambda: rq("y ~ x | firm", ROWS, bandwidth=0.1), "a bandwidth"),
-        (lambda: rq("y ~ x | firm", ROWS, strata="year"), "strata="),
-        (lambda: rq("y ~ x | firm", ROWS, aux=jaxqr.KnownMeans({"x": 0})), "aux="),
+        (lambda: rq("y ~ x | firm", ROWS, bandwidth=0.1), "no bandwidth"),
         (lambda: rq("y ~ x | firm", ROWS, penalty="lasso"), "penalty"),
         (lambda: rq("y ~ x | firm", ROWS).predict(ROWS.assign(firm="new")), "level 'new'"),
-        (lambda: rq("y ~ x | firm", ROWS).predict(interval=True), "an interval"),
-        (lambda: rq("y ~ x | firm", ROWS).influence(), "influence"),
+        (lambda: rq("y ~ x | firm", ROWS).predict(interval=True), "no interval"),
     ],
 )
 def test_refusals(attempt, message):

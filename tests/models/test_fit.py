@@ -222,7 +222,8 @@ def test_the_bootstrap(composite):
 def test_failed_draws_are_counted_and_too_many_are_refused(composite):
     def failing(count):
         draws = composite.bootstrap(300, seed=3)
-        draws.raw.status[:count], draws.raw.coefficients[:count] = 1, np.nan
+        raw = draws.resamples.raw
+        raw.status[:count], raw.coefficients[:count] = 1, np.nan
         return draws
 
     some = failing(7)
@@ -268,7 +269,13 @@ def test_the_distribution_function_inverts_the_quantiles(several, median):
 
 def test_the_summary_names_its_method_and_numbers(median):
     summary = median.summary()
-    for text in ("foodexp ~ income", "sandwich (robust", "pseudo-R2 = 0.6206", "0.560181", "exact"):
+    for text in (
+        "foodexp ~ income",
+        "sandwich (induced",
+        "pseudo-R2 = 0.6206",
+        "0.560181",
+        "exact",
+    ):
         assert text in summary
         assert text in summary._repr_html_()
     assert repr(summary) == str(summary)

@@ -87,7 +87,9 @@ def test_timestamps_beside_tiny_numbers(model, se):
 def test_raw_powers_of_an_index(model):
     data = DATA.assign(year=np.arange(len(DATA)) + 1800)
     raw, orthogonal = model("y ~ year + I(year**2)", data), model("y ~ poly(year, 2)", data)
-    assert_allclose(raw.predict(interval=True), orthogonal.predict(interval=True), rtol=1e-6)
+    assert_allclose(raw.predict(), orthogonal.predict(), rtol=1e-6)
+    # The last power has the same t in both. A prediction's degrees of freedom follow the basis.
+    assert_allclose(raw.pvalues.iloc[-1], orthogonal.pvalues.iloc[-1], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("model", "se"), METHODS)
@@ -132,7 +134,8 @@ def test_ties_give_the_optimum_and_errors_or_a_reason(kind):
     ("kind", "reason"), [("perfect", "the fit is perfect"), ("mostly on the line", "over half")]
 )
 def test_zero_residuals_are_given_as_the_reason(model, kind, reason):
-    fit = model(data=tied(kind), **({} if kind == "perfect" else {"bandwidth": 0}))
+    options = {} if kind == "perfect" else {"bandwidth": 0, "se": "sandwich"}
+    fit = model(data=tied(kind), **options)
     assert reason in " ".join(fit.summary().split())
     with pytest.raises(JaxqrError, match=reason):
         fit.conf_int()
@@ -140,7 +143,7 @@ def test_zero_residuals_are_given_as_the_reason(model, kind, reason):
 
 def test_one_level_without_errors_leaves_the_others_theirs():
     censored = DATA.assign(y=np.maximum(DATA["y"] - 2 * DATA["a"] + DATA["b"], 1.5))
-    tidy = rq(data=censored, tau=[0.25, 0.8, 0.9]).tidy().set_index("tau")
+    tidy = rq(data=censored, tau=[0.25, 0.8, 0.9], se="sandwich").tidy().set_index("tau")
     assert tidy.loc[0.25, "note"].str.contains("over half").all()
     assert (tidy.loc[0.9, "std_error"] > 0).all()
 

@@ -37,9 +37,8 @@ def test_bands_lie_between_pointwise_intervals_and_bonferronis(fit):
     assert list(fit.bands()) == ["term", "tau", "estimate", "conf_low", "conf_high"]
     assert (bands["conf_high"] > fit.conf_int()["conf_high"]).all()
     assert (bands["conf_high"] < fit.conf_int(0.05 / 9)["conf_high"]).all()
-    # Past the draws' reach a band is Bonferroni's. The sandwich's has more degrees of freedom.
-    far = fit.bands(alpha=1e-7)["conf_low"].min()
-    assert fit.conf_int(1e-7 / 9).min().min() < far <= fit.conf_int(1e-7).min().min()
+    # Past the draws' reach a band is Bonferroni's.
+    assert np.allclose(fit.bands(alpha=1e-7)["conf_low"].min(), fit.conf_int(1e-7 / 9).min().min())
     nid = jaxqr.rq(fit.sample.X, fit.sample.y, fit.taus, se="nid")
     assert np.allclose(nid.bands(alpha=1e-7)["conf_low"].min(), nid.conf_int(1e-7 / 9).min().min())
 
@@ -91,7 +90,7 @@ def test_bad_requests_name_their_cause(fit):
         fit.bands("x9")
     counts = np.random.default_rng(0).poisson(0.5, 500)
     with pytest.raises(JaxqrError, match="residuals are zero"):
-        jaxqr.rq(np.arange(500) % 2, counts, TAUS).bands()
+        jaxqr.rq(np.arange(500) % 2, counts, TAUS, se="sandwich").bands()
 
 
 def test_the_plot_draws_the_band(fit):

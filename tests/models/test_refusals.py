@@ -25,8 +25,9 @@ def tied_outcome(kind, n=1000):
 def test_the_default_bandwidth_gives_the_exact_fit_of_a_tied_outcome(kind, model):
     default, exact = (model(*tied_outcome(kind), bandwidth=h) for h in ("auto", 0))
     pd.testing.assert_frame_equal(default.tidy(), exact.tidy())
+    assert default.se == "boot"
     with pytest.raises(JaxqrError, match="the residuals are zero"):
-        default.conf_int()
+        model(*tied_outcome(kind), bandwidth=0, se="sandwich").conf_int()
 
 
 def test_a_finely_rounded_outcome_is_still_smoothed_and_has_errors():
@@ -96,13 +97,10 @@ def test_rows_that_would_match_by_chance_leave_the_question_to_the_user():
 def test_uneven_clusters_count_for_fewer_in_a_joint_test():
     rng = np.random.default_rng(0)
     sizes = {"even": np.full(50, 20), "uneven": np.repeat([70, 8], [10, 40])}
+    found = {}
     for kind, counts in sizes.items():
         codes = np.repeat(np.arange(50), counts)
         rows = rng.normal(size=(len(codes), 13)) + rng.normal(size=(50, 13))[codes]
         fit = jaxqr.rq(rows[:, 1:], rows[:, 0], cluster=codes)
-        assert fit.wald_test(["x1", "x2"]).df == 2
-        if kind == "even":
-            assert fit.wald_test(list(fit.params.index[1:])).df == 12
-        else:
-            with pytest.raises(JaxqrError, match="50 clusters are too few"):
-                fit.wald_test(list(fit.params.index[1:]))
+        found[kind] = fit.wald_test(list(fit.params.index[1:])).df_denom
+    assert found["uneven"] < found["even"] / 2

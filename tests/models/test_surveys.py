@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from jaxqr import JaxqrError, KnownMeans, ReplicateWeights, cqr, rq
 from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.resamples import draw_weights
-from jaxqr.estimation.survey import covariance_of_sum, two_way
+from jaxqr.estimation.sampling import covariance_of_sum, two_way
 
 R = json.loads((Path(__file__).parents[1] / "reference/survey.json").read_text())
 ROWS = pd.DataFrame(R["rows"])
@@ -38,7 +38,7 @@ def test_replicate_errors_are_those_of_r(kind, combined):
     fit = replicated(np.array(R[kind]["factors"]) * ROWS.w.to_numpy()[:, None] ** combined, kind)
     assert_allclose(fit.cov_params(), R[kind]["cov"], rtol=1e-6)
     assert fit.df_resid == R[kind]["df"][0]
-    assert ((fit.df >= 1) & (fit.df <= fit.df_resid / 2)).all()
+    assert ((fit.df >= 1) & (fit.df.round(9) <= fit.df_resid / 2)).all()
 
 
 def test_replicates_by_pattern_lose_the_rows_that_the_model_loses():
@@ -67,7 +67,7 @@ def test_the_variance_of_a_total_is_rs_by_formula_by_half_samples_and_by_resampl
     values = ROWS[["x", "y"]].to_numpy() * ROWS.w.to_numpy()[:, None]
     stratified = rq("y ~ x", ROWS, **DESIGN).problem
     for problem in (stratified, replicated().problem):
-        found = covariance_of_sum(values, problem.weights, problem.clusters, problem.survey)
+        found = covariance_of_sum(values, problem.sampling)
         assert_allclose(found, R["total_cov"])
     factors = (
         draw_weights(sampling_of(stratified), np.uint64(0), np.arange(4000), "pairs").T
@@ -104,9 +104,9 @@ def test_two_way_clusters_add_up_and_nested_ones_give_the_coarser():
     firm, year = np.indices((40, 30)).reshape(2, -1)
     x = rng.normal(size=40)[firm] + rng.normal(size=30)[year]
     y = x + rng.normal(size=40)[firm] + rng.normal(size=30)[year] + rng.normal(size=1200)
-    a, b, ab = (cqr(x, y, 5, cluster=each).bse ** 2 for each in (firm, year, np.arange(1200)))
+    a, b, ab = (rq(x, y, cluster=each).bse ** 2 for each in (firm, year, np.arange(1200)))
+    assert_allclose(rq(x, y, cluster=[firm, year]).bse ** 2, a + b - ab)
     both = cqr(x, y, 5, cluster=[firm, year])
-    assert_allclose(both.bse**2, a + b - ab)
     assert both.df_resid == 29
     assert_allclose(both.bootstrap().bse, both.bse, rtol=0.25)
     nested = cqr(x, y, 5, cluster=[firm, firm // 2])
@@ -203,7 +203,7 @@ def test_a_subpopulation_keeps_its_units_however_the_rows_leave(cluster):
     totals = values.groupby([ROWS.stratum, ROWS.psu if cluster else ROWS.index]).sum()
     expected = (totals.groupby("stratum").var() * totals.groupby("stratum").size()).sum()
     kept = values[inside].to_numpy()[:, None]
-    found = covariance_of_sum(kept, problem.weights, problem.clusters, problem.survey)
+    found = covariance_of_sum(kept, problem.sampling)
     assert found[0, 0] == pytest.approx(expected)
     factors = (
         draw_weights(sampling_of(problem), np.uint64(0), np.arange(4000), "pairs").T
@@ -269,6 +269,8 @@ def test_a_subpopulation_that_a_replicate_misses_keeps_its_estimates():
     inside = halves[:, 1] == 0
     fit = replicated(halves, "BRR", subset=inside)
     assert_allclose(fit.params, rq("y ~ x", ROWS[inside], 0.3, "w").params)
-    assert "gives no weight to any row" in fit.tidy().note[0]
+    assert (fit.se, fit.bse.gt(0).all()) == ("sandwich", True)
+    refitted = replicated(halves, "BRR", subset=inside, se="replicate")
+    assert "gives no weight to any row" in refitted.tidy().note[0]
     one_cluster = replicated(se="sandwich", subset=(ROWS.stratum == 1) & (ROWS.psu == 1))
     assert "single cluster" in one_cluster.tidy().note[0]

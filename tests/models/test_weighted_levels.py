@@ -75,11 +75,10 @@ def test_equal_weights_change_nothing_and_others_are_reported_and_stored():
         ({"level_weights": "best"}, "'optimal'"),
         ({"level_weights": "optimal", "weights": np.arange(100) < 20}, "not 20"),
         ({"level_weights": "optimal", "formula": "zeros ~ x"}, "many residuals are equal"),
-        ({"level_weights": "optimal", "formula": "y ~ x | firm"}, "level_weights="),
     ],
 )
 def test_refusals(options, message):
     X, y = sample(stats.norm(), 100)
-    rows = {"x": X[:, 0], "y": y, "zeros": 1.0 * (X[:, 1] > 1), "firm": np.arange(100) // 4}
+    rows = {"x": X[:, 0], "y": y, "zeros": 1.0 * (X[:, 1] > 1)}
     with pytest.raises(JaxqrError, match=message):
         cqr(**({"formula": "y ~ x", "data": rows} | options))

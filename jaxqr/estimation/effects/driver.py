@@ -4,7 +4,6 @@ A unit of one row is fitted by its effect alone, so it is kept from the solver. 
 it would otherwise draw the intercepts together, and with them move the slopes.
 """
 
-from collections.abc import Iterator
 from itertools import starmap, zip_longest
 from typing import NamedTuple
 
@@ -14,13 +13,10 @@ from jaxqr.core.numerics import eager
 from jaxqr.core.solvers.level_weights import is_idle
 from jaxqr.core.status import Status
 from jaxqr.core.weighted import weighted_quantiles
-from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.effects.groups import Groups
 from jaxqr.estimation.effects.panel import Line, Panel, Task
 from jaxqr.estimation.effects.solver import solve_line
-from jaxqr.estimation.problem import Draws, Estimate, Problem
-from jaxqr.estimation.resamples import draw_weights
-from jaxqr.estimation.resampling import gather_draws, without_multipliers
+from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.runtime.triangular import Dependence, dependence_beside_effects, triangular_factor
 
@@ -112,7 +108,7 @@ def fit_effects(
         seen = groups.sums((own > 0).astype(np.intp)) >= arranged.fewest_rows
         kept = (own > 0) & groups.by_row(seen)
         panel = Panel(arranged.X, arranged.y, own, groups).keeping(kept)
-        tasks, status = _tasks(problem, panel), _status_of(arranged, weights, panel)
+        tasks, status = tasks_of(problem, panel), _status_of(arranged, weights, panel)
         if status == Status.OK and panel.y.any():
             starts = start.lines if start and start.estimate.status == Status.OK else []
             lines = list(starmap(solve_line, zip_longest(tasks, starts)))
@@ -122,7 +118,7 @@ def fit_effects(
     return Absorbed(*found, panel, lines, arranged.order[kept], arranged.rotation)
 
 
-def _tasks(problem: Problem, panel: Panel) -> list[Task]:
+def tasks_of(problem: Problem, panel: Panel) -> list[Task]:
     if problem.level_weights is None:
         return [Task(panel, taus, None) for taus in shared_levels(problem)]
     active = ~is_idle(problem.level_weights)
@@ -207,25 +203,3 @@ def _lone_residuals(task: Task, line: Line) -> np.ndarray:
 def shared_levels(problem: Problem) -> np.ndarray:
     """A row of levels for each line."""
     return problem.taus[None] if problem.composite else problem.taus[:, None]
-
-
-def bootstrap(
-    problem: Problem,
-    arranged: Arranged,
-    fit: Absorbed,
-    draws: int,
-    seed: int,
-    scheme: str,
-    progress: bool | None,
-) -> tuple[Draws, str]:
-    """As `gather_draws`. Every draw has effects of its own."""
-
-    def parts(scheme: str) -> Iterator[Draws]:
-        for number in np.arange(draws)[:, None]:
-            with np.errstate(all="ignore"):
-                weights = draw_weights(sampling_of(problem), np.uint64(seed), number, scheme)[:, 0]
-            found = fit_effects(problem, arranged, weights, fit).estimate
-            yield Draws(found.coefficients[None], found.status[None], np.zeros(1, bool))
-
-    size = len(fit.estimate.coefficients)
-    return gather_draws(parts, draws, size, without_multipliers(scheme), progress)

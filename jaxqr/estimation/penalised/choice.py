@@ -12,12 +12,12 @@ from jaxqr.core.solvers import interior
 from jaxqr.core.solvers.wide import DenseColumns
 from jaxqr.core.tolerances import tolerances
 from jaxqr.core.weighted import effective_size, level_covariance
-from jaxqr.estimation.penalised.lasso import quietly
 from jaxqr.estimation.penalised.path import Trace, Tracer
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.penalised.solved import failure
 from jaxqr.estimation.problem import Problem
 from jaxqr.machine import cores
+from jaxqr.runtime.blas import quietly
 from jaxqr.runtime.limits import max_cells
 
 # Criteria are equal if they differ by less than this share of their range, plus rounding.

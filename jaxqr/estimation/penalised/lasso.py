@@ -1,7 +1,5 @@
 """A weighted lasso on one data set, at any strengths, each solved from an answer nearby."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +12,6 @@ from jaxqr.estimation.penalised import screening
 from jaxqr.estimation.penalised.columns import WorkingColumns
 from jaxqr.estimation.penalised.exact import OnColumns
 from jaxqr.estimation.penalised.solved import Solved, cold_start
-from jaxqr.runtime.blas import one_blas_thread
 
 _TOLERANCE = 1e-6  # of a smoothed fit, in the gradient's standard errors
 # Screening needs near neighbours, so a fall in strength beyond this ratio is taken in stages.
@@ -103,10 +100,3 @@ class Lasso:
 
     def slopes(self, solved: Solved) -> np.ndarray:
         return solved.coefficients[self.levels :]
-
-
-@contextmanager
-def quietly(X: np.ndarray) -> Iterator[None]:
-    """The solvers let infinities flow, and their many small products lose by BLAS's threads."""
-    with np.errstate(all="ignore"), one_blas_thread(X, whatever_the_width=True):
-        yield

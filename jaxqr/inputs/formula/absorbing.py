@@ -18,7 +18,6 @@ _IDENTIFIER_SHARE = 0.9
 
 class Absorption(NamedTuple):
     codes: np.ndarray  # (n,) each row's level
-    asked_for: bool  # by a bar; else the formula has the factor as a term
     with_dummies: FormulaDesign | None  # the design as written, if that is within the limits
 
 

@@ -52,6 +52,13 @@ class FormulaPlan:
             if factors.is_column(recipe):
                 recipe["kinds"][recipe["name"]] = "number"
 
+    @property
+    def absorbed_columns(self) -> list[str]:
+        """Those behind the factor after a bar."""
+        if self.parsed.absorbed is None:
+            return []
+        return factors.columns_of(self.recipes[self.parsed.factors.index(self.parsed.absorbed)])
+
     def missing(
         self,
         columns: Columns,
@@ -138,7 +145,7 @@ class FormulaPlan:
             if design.omitted:
                 return *self._matrices(terms, parsed.intercept, values, labels), None
             with_dummies = self._design(terms, parsed.intercept, values, len(y))
-        absorption = Absorption(values[number].array, asked_for, with_dummies)
+        absorption = Absorption(values[number].array, with_dummies)
         return X, y, replace(design, absorbed=number), absorption
 
     @property

@@ -16,7 +16,6 @@ class ChosenDesign:
 
     whole: Any
     chosen: np.ndarray
-    cautions: tuple[str, ...] = ()
 
     def __getattr__(self, name: str) -> Any:
         if name == "whole" or name.startswith("__"):
@@ -27,18 +26,14 @@ class ChosenDesign:
     def terms(self) -> list[str]:
         return [self.whole.terms[j] for j in np.flatnonzero(self.chosen)]
 
-    @property
-    def notes(self) -> list[str]:
-        return [*self.cautions, *self.whole.notes]
-
     def new_rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
         with penalised_width():
             X, labels = self.whole.new_rows(data)
         return X if self.chosen.all() else X[:, self.chosen], labels
 
 
-def on_columns(sample: Sample, chosen: np.ndarray, *cautions: str) -> Sample:
-    design: Any = ChosenDesign(getattr(sample.design, "whole", sample.design), chosen, cautions)
+def on_columns(sample: Sample, chosen: np.ndarray) -> Sample:
+    design: Any = ChosenDesign(getattr(sample.design, "whole", sample.design), chosen)
     if chosen.all():
         return replace(sample, design=design)
     X = np.ascontiguousarray(sample.X[:, chosen])

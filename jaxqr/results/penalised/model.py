@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.problem import Problem
+from jaxqr.inference.methods import Settings
 from jaxqr.inputs.sample import Sample
 from jaxqr.results.penalised.design import on_columns
-from jaxqr.results.uncertainty import Settings
 from jaxqr.runtime.staging import copied
 from jaxqr.weighting.calibration import Calibration, calibrate
 
@@ -22,7 +22,6 @@ class PenalisedModel:
     problem: Problem
     penalty: Penalty
     calibration: Calibration | None
-    theta_names: list[str]
     settings: Settings  # for the errors of a refit
 
     @property
@@ -43,12 +42,11 @@ def model_of(
         sample = replace(sample, X=copied(sample.X, len(sample.y)), borrowed=False)
     sample, problem = on_columns(sample, np.ones_like(penalty.free)), replace(problem, X=sample.X)
     if resolved is None:
-        return PenalisedModel(sample, problem, penalty, None, [], settings)
+        return PenalisedModel(sample, problem, penalty, None, settings)
     with np.errstate(all="ignore"):
         calibration = calibrate(resolved.information, problem.weights)
     if calibration.status:
-        from jaxqr.results.diagnostics import infeasible_error
+        from jaxqr.auxiliary.infeasible import infeasible_error
 
         raise infeasible_error(resolved, problem)
-    names = list(resolved.theta_names)
-    return PenalisedModel(sample, problem, penalty, calibration, names, settings)
+    return PenalisedModel(sample, problem, penalty, calibration, settings)

@@ -12,17 +12,18 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.options import FOLDS, smoothing_of
 from jaxqr.estimation.penalised import choice
-from jaxqr.estimation.penalised.lasso import quietly
 from jaxqr.estimation.penalised.path import Trace, Tracer
 from jaxqr.estimation.problem import Problem
+from jaxqr.inference.methods import Settings
 from jaxqr.inputs.level_weights import optimal
 from jaxqr.inputs.sample import Sample
 from jaxqr.inputs.terms import chosen_columns
+from jaxqr.results.fit import Fit
 from jaxqr.results.penalised import options
-from jaxqr.results.penalised.fit import Choice, PenalisedFit
 from jaxqr.results.penalised.model import NAMES, PenalisedModel, model_of
+from jaxqr.results.penalised.selection import Choice, Selection
 from jaxqr.results.prediction import design_rows
-from jaxqr.results.uncertainty import Settings
+from jaxqr.runtime.blas import quietly
 from jaxqr.runtime.limits import check_size
 from jaxqr.storage import writing
 from jaxqr.storage.format import Stored
@@ -137,11 +138,9 @@ class Path(Stored):
             values = choice.bic(self._model.weighted, self._trace, self._tracer.pilot.scale)
         return pd.Series(values, self._index, name="bic")
 
-    def select(
-        self, strength: float | str = "cv", *, folds: Any = FOLDS, seed: int = 0
-    ) -> PenalisedFit:
+    def select(self, strength: float | str = "cv", *, folds: Any = FOLDS, seed: int = 0) -> Fit:
         """The fit with the least "cv" loss or "bic", or at any strength that is given."""
-        return PenalisedFit(self._model, [self._choose(strength, folds, seed)], several=False)
+        return penalised_fit(self._model, [self._choose(strength, folds, seed)], several=False)
 
     def _choose(self, strength: float | str, folds: Any, seed: int) -> Choice:
         strength, trace = options.strength_or_rule(strength), self._trace
@@ -181,15 +180,19 @@ class Path(Stored):
         return pd.Index(self.strengths, name="strength")
 
 
+def penalised_fit(model: PenalisedModel, choices: list[Choice], several: bool) -> Fit:
+    selection, several = Selection(model, choices), several or model.problem.composite
+    return Fit(model.sample, selection.solution(), model.settings, several, selection)
+
+
 def with_optimal_levels(
     sample: Sample, problem: Problem, resolved: Any, settings: Settings, request: options.Request
 ) -> Problem:
     """Weights from the residuals of the fit with equal ones that the BIC chooses."""
     model = model_of(sample, problem, resolved, settings, request.penalty(sample))
     path = Path(model, options.DEFAULT_COUNT)
-    first = path.select("bic").solution
-    scaled = first.staged_estimate._replace(scale=path._tracer.pilot.scale)
-    return replace(problem, level_weights=optimal(first._replace(staged_estimate=scaled)))
+    first = path.select("bic").estimate._replace(scale=path._tracer.pilot.scale)
+    return replace(problem, level_weights=optimal(model.problem, first))
 
 
 def penalise(
@@ -199,7 +202,7 @@ def penalise(
     settings: Settings,
     request: options.Request,
     several: bool,
-) -> Path | PenalisedFit:
+) -> Path | Fit:
     """The path, or the fit, in which levels that are not composite each have their own strength."""
     model = model_of(sample, problem, resolved, settings, request.penalty(sample))
     if request.strength is None:
@@ -209,4 +212,4 @@ def penalise(
         path = Path(part, request.strengths)
         choices.append(path._choose(request.strength, request.folds, settings.seed))
         del path._tracer  # it holds a copy of X
-    return PenalisedFit(model, choices, several)
+    return penalised_fit(model, choices, several)

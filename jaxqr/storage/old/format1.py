@@ -188,7 +188,7 @@ def _draws(old: Old) -> Record:
         "estimate": estimate,
         "scheme": draws["scheme"],
         "scheme_asked_for": draws["_asked_for"],
-        "clustered": draws["_clustered"],
+        "unit": "clusters" if draws["_clustered"] else "rows",
         "too_few_clusters": draws.get("_unsupported", np.zeros(len(estimate), bool)),
     }
 

@@ -1,0 +1,138 @@
+"""How the rows were drawn, and what that does to the variance of a total."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.numerics import Array, eager
+from jaxqr.core.tolerances import tolerances
+
+# A jackknife's scales are a half or more. Those of other methods fall as replicates are added.
+_JACKKNIFE_SCALE = 0.45
+_FEW_DELETED_ROWS = 2
+# Lazarus, Lewis, Stock and Watson (2018) take 0.4 T^(2/3) cosines for T periods.
+_COSINES_SHARE, _COSINES_POWER = 0.4, 2 / 3
+
+
+class Sampling(NamedTuple):
+    """With nothing in it, the rows are independent. All codes count from 0, without gaps."""
+
+    clusters: Array | None = None  # (n,)
+    strata: Array | None = None  # (n,); clusters lie within them
+    absent: Array | None = None  # the stratum of each sampled unit that has no row in the fit
+    crossed: Array | None = None  # (n,) a second set of clusters
+    cells: Array | None = None  # (n,) the two sets' intersections
+    replicates: Array | None = None  # (n, R) factors on the base weights
+    scales: Array | None = None  # (R,) of the replicates' squared deviations
+    about_estimate: bool = False  # whether those are from the estimate, or from their mean
+    units: Array | None = None  # (n,) the rows that the replicates move together
+    periods: Array | None = None  # (n,) of rows that depend on those near them in time
+    df: float | None = None  # what the design leaves; None for independent rows
+
+    @property
+    def cluster_sets(self) -> list[np.ndarray]:
+        """The codes of each set of clusters, also of those behind replicate weights."""
+        return [codes for codes in (self.clusters, self.crossed, self.units) if codes is not None]
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether the rows are independent draws."""
+        return self.clusters is None and self.df is None
+
+    @property
+    def deletes_few_rows(self) -> bool:
+        """Whether it is a jackknife of single rows, or nearly: quantiles jump under those."""
+        if self.replicates is None or self.scales is None:
+            return False
+        deleted = (self.replicates == 0).sum() / len(self.scales)
+        return bool(self.scales.mean() > _JACKKNIFE_SCALE and deleted < _FEW_DELETED_ROWS)
+
+    @property
+    def has_negative_weights(self) -> bool:
+        """Some agencies publish those. The loss then has no minimum to refit."""
+        return self.replicates is not None and bool(self.replicates.min() < 0)
+
+    @property
+    def independent_units(self) -> tuple[int, str] | None:
+        """How many units the errors rest on and what they are, unless they are the rows."""
+        if self.scales is not None:
+            return len(self.scales), "replicates"
+        if self.periods is not None:
+            return cosine_count(int(self.periods.max()) + 1), "cosines in time"
+        counts = [int(codes.max()) + 1 for codes in self.cluster_sets]
+        return (min(counts), "clusters") if counts else None
+
+
+def cosine_count(periods: int) -> int:
+    return max(int(_COSINES_SHARE * periods**_COSINES_POWER), 1)
+
+
+def contrasts(totals: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """Rows whose products sum to the covariance of Σ totals. `totals` is by cluster, or by row."""
+    if sampling.replicates is not None:
+        return replicate_deviations(sampling.replicates.T @ totals - totals.sum(axis=0), sampling)
+    if sampling.strata is not None:
+        return _within_strata(totals, unit_strata(sampling))
+    if sampling.periods is not None:
+        from scipy.fft import dct
+
+        count = int(sampling.periods.max()) + 1
+        waves = dct(eager.group_sums(totals, sampling.periods, count), axis=0, norm="ortho")
+        return waves[1 : 1 + cosine_count(count)] * np.sqrt(count / cosine_count(count))
+    return totals
+
+
+def unit_strata(sampling: Sampling) -> np.ndarray:
+    """The stratum of each sampled unit: first the clusters or rows of the fit, then the absent."""
+    strata, clusters = np.asarray(sampling.strata), sampling.clusters
+    if clusters is not None:
+        strata = eager.put(np.zeros(clusters.max() + 1, strata.dtype), clusters, strata)
+    return strata if sampling.absent is None else np.append(strata, sampling.absent)
+
+
+def _within_strata(totals: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """The totals about their stratum's mean, scaled so that their squares are unbiased.
+
+    Absent units have totals of 0, and those of a stratum share one row.
+    """
+    sizes, present = np.bincount(strata), strata[: len(totals)]
+    means = eager.group_sums(totals, present, len(sizes)) / sizes[:, None]
+    absent, scales = sizes - np.bincount(present, minlength=len(sizes)), sizes / (sizes - 1)
+    own = (totals - means[present]) * np.sqrt(scales)[present, None]
+    return np.vstack([own, means * np.sqrt(absent * scales)[:, None]])
+
+
+def replicate_deviations(moves: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """Rows whose products sum to a covariance, from the replicates' estimates less the fit's."""
+    scales = np.asarray(sampling.scales)
+    centre = 0 if sampling.about_estimate else moves[scales > 0].mean(axis=0)
+    return (moves - centre) * np.sqrt(scales)[:, None]
+
+
+def covariance_of_sum(values: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """The design's covariance of the sum of `values`, which are weighted and have mean 0."""
+    if sampling.crossed is not None:
+        sets = sampling.clusters, sampling.crossed, sampling.cells
+        return two_way(*(covariance_of_sum(values, Sampling(codes)) for codes in sets))
+    if sampling.clusters is not None:
+        count = int(sampling.clusters.max()) + 1
+        values = eager.group_sums(values, sampling.clusters, count)
+        values *= np.sqrt(count / (count - 1)) if sampling.strata is None else 1
+    rows = contrasts(values, sampling)
+    return rows.T @ rows
+
+
+def two_way(first: np.ndarray, second: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Cameron, Gelbach and Miller's (2011) first + second − cells, kept positive semidefinite.
+
+    It is raised in any direction in which it falls below the mean of the two one-way covariances.
+    """
+    small, both = tolerances(first.dtype), first + second
+    sizes = np.sqrt(both.diagonal() + small.underflow)
+    units = np.outer(sizes, sizes)
+    spreads, axes = np.linalg.eigh(both / units)
+    kept = spreads > small.negligible
+    whitening, colouring = (axes[:, kept] * spreads[kept] ** power for power in (-0.5, 0.5))
+    overlaps, turn = np.linalg.eigh(whitening.T @ (cells / units) @ whitening)
+    root = colouring @ turn * np.sqrt(1 - np.minimum(overlaps, 0.5))
+    return root @ root.T * units
