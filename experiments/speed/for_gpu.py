@@ -16,12 +16,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.experimental.topologies import get_topology_desc
-from jaxqr.estimation.nearby import find_nearby
 
 from jaxqr.core.numerics import traced
-from jaxqr.estimation import resampling
-from jaxqr.estimation.bootstrap import bootstrap_draw
+from jaxqr.estimation.blocks import run_block
 from jaxqr.estimation.estimator import estimate
+from jaxqr.estimation.lines import lines_of
+from jaxqr.estimation.plan import Plan
 from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.solution import solve
 from jaxqr.runtime import staging
@@ -48,7 +48,7 @@ CARD = {
     "memory_bandwidth": 3352 * 10**9,
     "cuda_compute_capability": "{ major: 9 }",
 }
-REPLICATES, DRAWS = 3000, 100
+REPLICATES, DRAWS = 3000, 1000
 KERNELS = {"fusion", "custom-call", "sort", "copy"}
 
 
@@ -78,18 +78,15 @@ def fit(*arguments):
     return Program(partial(estimate, slopes_only=True), (problem,))
 
 
-def draws():
-    solution = solved(10**6, "auto")
+def draws(smoothing, scheme):
+    """Ten blocks side by side, on the pairs near the fit that the host has chosen."""
+    solution = solved(10**6, smoothing)
     problem, found, _ = solution.staged
-    nearby = find_nearby(problem, found)
-
-    def function(problem, found, nearby, indices):
-        return jax.vmap(lambda i: bootstrap_draw(problem, found, np.uint64(0), i, "pairs", nearby))(
-            indices
-        )
-
-    planned = DRAWS * resampling._bytes_per_draw(problem, nearby)
-    return Program(function, (problem, found, nearby, np.arange(DRAWS)), planned)
+    options = {"all_lines": True, "exact_intercepts": False}
+    with np.errstate(all="ignore"):
+        shared = Plan(problem, found, lines_of(problem, found), 0, scheme, **options).shared
+    function = jax.vmap(run_block, (None, 0))
+    return Program(function, (shared, np.arange(DRAWS).reshape(10, -1)))
 
 
 PROGRAMS = {
@@ -97,7 +94,8 @@ PROGRAMS = {
     "exact-study": partial(study, "paper_as_published"),
     "exact": partial(fit, 10**6, "exact"),
     "levels": partial(fit, 30_000, "exact", np.arange(1, 100) / 100),
-    "draws": draws,
+    "draws": partial(draws, "auto", "multiplier"),
+    "exact-draws": partial(draws, "exact", "multiplier"),
 }
 
 

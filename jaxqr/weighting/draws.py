@@ -6,7 +6,7 @@ spread widely enough to keep the coverage.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.weighting.calibration import Calibration, Information, calibrate_draw
 from jaxqr.weighting.moments import AdjustedMoments
 
+# On so few rows, float32 gives the weights six digits, which is far more than a draw needs.
+_FEW_ROWS = 4096
 _THETA_TOLERANCE = 2e-3  # in its standard errors
 # Where a step shrinks the error less, the profile is far from quadratic and gets the full search.
 _SLOWEST_RATE = 0.6
@@ -36,19 +38,34 @@ def calibrate_draws(
     """
     xp, theta = namespace(weights, seeds, information.theta), _thetas(information, fitted, seeds)
     counts = weights * (fitted.rows / weights.sum(axis=0, keepdims=True))
-    if not information.profiled:
-        return _at(information, theta, counts, fitted.multiplier[:, None])[0]
-
+    rough = seeds is not None and len(weights) <= _FEW_ROWS
+    task = _Task(
+        information, *_whitened(information, fitted), xp.float32 if rough else counts.dtype
+    )
+    if information.profiled:
+        found, settled = _profiled(task, fitted.rows, theta, counts, search=seeds is not None)
+    else:
+        found = _at(task, theta, counts, task.start[:, None])[0]
+        settled = found.status == 0
+    # Only float64, and the full search for θ, can tell that a draw has no weights.
     theta = xp.broadcast_to(theta, (len(theta), weights.shape[1]))
-    directions, no = xp.asarray(information.directions()), xp.zeros(weights.shape[1], bool)
-    shift = 0 * (directions.T @ theta)
-    multiplier = fitted.multiplier[:, None] + 0 * counts[:1]
-    state = _Search(shift, multiplier, counts, xp.inf + counts[0], no, no)
-    if seeds is not None:
-        step = partial(_gauss_newton_step, information, directions, fitted.rows)
-        state = xp.iterate_draws(step, state, (theta, counts))
-    found = Reweighted(state.weights, no.astype(xp.int32))
-    return xp.redo_draws(state.settled, found, _in_full, (information, fitted), (counts, theta))
+    return xp.redo_draws(settled, found, _in_full, (information, fitted), (counts, theta))
+
+
+class _Task(NamedTuple):
+    information: Information
+    whitening: Array  # (r, r) makes the fit's moments uncorrelated, and any redundant one 0
+    start: Array  # the fit's multiplier for the whitened moments
+    dtype: Any
+
+
+def _whitened(information: Information, fitted: Calibration) -> tuple[Array, Array]:
+    xp = namespace(fitted.weights)
+    squares = xp.gram(information.moments(information.data, fitted.theta), fitted.weights)
+    precision = xp.invert_psd(squares)[0]
+    kept = precision.diagonal() > 0
+    whitening = (xp.factorise(precision, 1.0 - kept) * kept[None, :]).T
+    return whitening, whitening @ squares @ fitted.multiplier
 
 
 def _thetas(information: Information, fitted: Calibration, seeds: Array | None) -> Array:
@@ -70,22 +87,22 @@ def _moments_of(information: Information, counts: Array) -> tuple[MomentFunction
 
 
 def _at(
-    information: Information, theta: Array, counts: Array, start: Array
+    task: _Task, theta: Array, counts: Array, start: Array
 ) -> tuple[Reweighted, Array, Array, Array]:
     """The draws' weights at given θ; their multipliers; and all rows' moments and weights."""
-    xp = namespace(theta, counts)
+    xp, information = namespace(theta, counts), task.information
 
     def values(theta: Array, counts: Array) -> Array:
         function, data = _moments_of(information, counts)
-        return function(data, theta).T
+        return (task.whitening @ function(data, theta).T).astype(task.dtype)
 
     if information.adjusted:
         theta = xp.broadcast_to(theta, (len(theta), counts.shape[1]))
     moments = xp.each_draw(values, theta, counts[:, : theta.shape[1]])
     if information.adjusted:
         counts = xp.concatenate([counts, xp.ones_like(counts[:1])])
-    found = solve_el_draws(moments, counts, start)
-    weights = found.weights
+    found = solve_el_draws(moments, counts.astype(task.dtype), start)
+    weights = found.weights.astype(counts.dtype)
     if information.adjusted:
         weights = weights[:-1] / weights[:-1].sum(axis=0, keepdims=True)
     return Reweighted(weights, found.status), found.multiplier, moments, found.weights
@@ -100,16 +117,32 @@ class _Search(NamedTuple):
     done: Array
 
 
+def _profiled(
+    task: _Task, rows: Array, theta: Array, counts: Array, search: bool
+) -> tuple[Reweighted, Array]:
+    xp, zeros = namespace(theta, counts), 0 * counts[:1]
+    directions, no = xp.asarray(task.information.directions()), zeros[0] > 0
+    multiplier = (task.start[:, None] + zeros).astype(task.dtype)
+    state = _Search(directions[0][:, None] * zeros, multiplier, counts, xp.inf + zeros[0], no, no)
+    if search:
+        step = partial(_gauss_newton_step, task, directions, rows)
+        state = xp.iterate_draws(step, state, (theta + zeros, counts))
+    return Reweighted(state.weights, no.astype(xp.int32)), state.settled
+
+
 def _gauss_newton_step(
-    information: Information, directions: Array, rows: Array, state: _Search, given: tuple
+    task: _Task, directions: Array, rows: Array, state: _Search, given: tuple
 ) -> _Search:
     """On the profile of `core/profile.py`, whose Hessian is about n D'S⁻¹D plus the penalty's."""
-    (centre, counts), xp = given, namespace(state.shift)
+    (centre, counts), xp, information = given, namespace(state.shift), task.information
     theta = centre + directions @ state.shift
-    found, multiplier, moments, weights = _at(information, theta, counts, state.multiplier)
+    found, multiplier, moments, weights = _at(task, theta, counts, state.multiplier)
 
     def slopes_at(theta: Array, counts: Array, weights: Array) -> Array:
-        return slopes(*_moments_of(information, counts), theta, weights) @ directions
+        function, data = _moments_of(information, counts)
+        return (
+            task.whitening @ slopes(function, data, theta, weights.astype(theta.dtype)) @ directions
+        )
 
     slope = xp.each_draw(slopes_at, theta, counts, weights)
     held = (xp.arange(len(state.shift)) < information.penalised).astype(theta.dtype)

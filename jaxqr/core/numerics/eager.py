@@ -20,6 +20,7 @@ from jaxqr.core.numerics.eager_draws import (  # noqa: F401
     grams,
     in_pieces,
     iterate_draws,
+    least,
     nearest_by_draw,
     redo_draws,
     solve_draws,

@@ -18,10 +18,11 @@ _PLACE_BITS = 32
 _CELLS_IN_CACHE = 2**15
 
 
-def iterate_draws(step: Callable[[Any, Any], T], state: Any, data: Any) -> T:
+def iterate_draws(step: Callable[[Any, Any], T], state: Any, data: Any, dear: bool = False) -> T:
     """`state = step(state, data)` until each draw is `done`, whose state is then kept.
 
     Every array in the two nests has the draws as its last axis, or in `data` an axis of 1 there.
+    `dear` says that a traced program should rather compile the step twice than take it in vain.
     """
     results, waiting = _mapped(np.array, state), ~state.done
     numbers = np.arange(len(waiting))
@@ -74,6 +75,11 @@ def dots(a: ndarray, b: ndarray, axis: int) -> ndarray:
 
 def summed(array: ndarray, axis: int) -> ndarray:
     return array.sum(axis)
+
+
+def least(array: ndarray) -> ndarray:
+    """Each draw's minimum."""
+    return array.reshape(-1, array.shape[-1]).min(axis=0)
 
 
 def grams(X: ndarray, weights: ndarray) -> ndarray:

@@ -45,13 +45,15 @@ def solve_draws(xp: Any, matrices: Any, rhs: Any, skip: bool = True) -> Any:
     least, positions = floors(matrices).T * skip, xp.arange(size)
 
     def eliminate(j: Any, table: Any) -> Any:
-        row = table[j] * xp.where(table[j, j] > least[j], 1 / table[j, j], 0)[None]
-        here = (positions == j)[:, None, None]
-        return xp.where(here, row[None], table - table[:, j][:, None] * row[None])
+        factors = xp.where((table[j, j] > least[j])[None], table[:, j] / table[j, j][None], 0)
+        return table - (factors * (positions != j)[:, None])[:, None] * table[j][None]
 
     table = xp.concatenate([matrices, rhs], axis=1)
     if size > _UNROLLED:
-        return xp.counted_loop(size, eliminate, table)[:, size:]
-    for j in range(size):
-        table = eliminate(j, table)
-    return table[:, size:]
+        table = xp.counted_loop(size, eliminate, table)
+    else:
+        for j in range(size):
+            table = eliminate(j, table)
+    # XLA keeps the result of a division, where it would repeat cheaper steps for each use.
+    pivots = table[:, :size].diagonal().T
+    return table[:, size:] / xp.where(pivots > least, pivots, xp.inf)[:, None]

@@ -19,6 +19,7 @@ from jaxqr.core.numerics.traced_draws import (  # noqa: F401
     grams,
     in_pieces,
     iterate_draws,
+    least,
     nearest_by_draw,
     redo_draws,
     solve_draws,

@@ -14,9 +14,9 @@ from jaxqr.core.solvers.draws import interior, smoothed
 from jaxqr.core.solvers.draws.pairs import SharedPairs
 
 # The last window holds so many pairs for each coefficient. A draw then takes those and some more.
-WINDOW_PAIRS, _PAIRS_PER_INTERCEPT, _PAIRS_PER_SLOPE = 4, 6, 10
+WINDOW_PAIRS, _PAIRS_PER_INTERCEPT, _PAIRS_PER_SLOPE = 4, 5, 10
 NARROWING = 3
-_LAST_STAGE_STEPS = 6  # earlier stages take one
+_LAST_STAGE_STEPS = 5  # earlier stages take one
 _ALLOWED_ROWS = 0.5  # the gradient that smoothed steps may leave, in the weight of a row
 _FIRST_RADIUS = 0.25  # in standard errors
 _SHARE_FOR_TIES = 0.75  # of a draw's pairs

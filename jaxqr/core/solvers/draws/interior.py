@@ -17,7 +17,7 @@ from jaxqr.core.solvers.tilt import TILT
 
 _MOST_STEPS = 60
 # In the pairs' scales: the mean product at the start; and at the end, that and the step's length.
-_FIRST_GAP, _EXACT_END, _SMOOTHED_END = 0.3, (1e-10, 1e-7), (1e-7, 1e-4)
+_FIRST_GAP, _EXACT_END, _SMOOTHED_END = 0.1, (1e-10, 1e-7), (1e-7, 1e-4)
 # This bounds the curvature of a pair on the fit, which would otherwise drown a flat direction's.
 _LEAST_RESISTANCE = 1e-5
 _IMBALANCE = TILT / 100  # that an exact draw's scores may leave, in the weight of a row
@@ -78,7 +78,7 @@ def minimise(
     over, under = slack + xp.maximum(residuals, 0), slack + xp.maximum(-residuals, 0)
     parts = product / over, product / under, over, under
     first = _Point(0 * pull, *parts, no.astype(xp.int32), no, skipped)
-    last = xp.iterate_draws(partial(_step, shared, logistic), first, task)
+    last = xp.iterate_draws(partial(_step, shared, logistic), first, task, dear=True)
     if logistic:
         return last.move, last.settled
     row = xp.summed(xp.summed(weights, 1), 0) / weights[:, :, 0].size
@@ -146,4 +146,4 @@ def _step(shared: SharedPairs | None, logistic: bool, point: _Point, task: _Task
 def _length(first: Array, second: Array, reach: Array) -> Array:
     """The longest step, up to 1, by which neither relative change falls below −`reach`."""
     xp = namespace(first)
-    return reach / xp.maximum(-xp.minimum(first, second).min(axis=1).min(axis=0), reach)
+    return reach / xp.maximum(-xp.least(xp.minimum(first, second)), reach)

@@ -16,6 +16,7 @@ _TOLERANCE = 0.004
 # Calibrated draws move less than plain ones. The tolerance follows their gradient, down to here.
 _LEAST_SHARE_OF_PLAIN = 0.1
 _FIRST_RADIUS = 2  # bandwidths
+_THOROUGH_SCALE = 3  # standard errors, by which a residual may move
 _UNMOVED = 1e-11  # in the unit of y
 _LEAST_SHARE_OF_ROW = 0.05
 
@@ -74,7 +75,12 @@ def solve_thoroughly(
     exact, pairs = near.windows is not None, near.pairs.astype(float)
     pull = (gradient - near.at_fit.sums(weights)).astype(float) + exact * near.tilt[:, None]
     residuals, skipped = pairs.residuals(near.origin[:, None]), ~has_full_rank(near.pairs, weights)
-    given = near.errors[:, :, None].astype(float), weights.astype(float), pull, skipped
+    given = (
+        _THOROUGH_SCALE * near.errors[:, :, None].astype(float),
+        weights.astype(float),
+        pull,
+        skipped,
+    )
     move, settled = interior.minimise(pairs, residuals, *given, logistic=not exact)
     return _checked(near, move.astype(weights.dtype), settled, gradient, kernel)
 

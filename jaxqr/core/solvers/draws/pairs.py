@@ -7,12 +7,14 @@ are (K, m, draws).
 from typing import Any, NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
+from jaxqr.core.numerics.eager_draws import triangle
 from jaxqr.core.tolerances import tolerances
 
 _RIDGE_ROUNDINGS = 16
 # The variance that whitened columns must keep in every direction, for their rank to be certain.
 _LEAST_VARIANCE = 1e-4
 _SAMPLED_PER_COLUMN = 30
+_FEW_COLUMNS = 3  # of Z, for which one product gives all of the curvature
 
 
 class Curvature(NamedTuple):
@@ -94,6 +96,12 @@ class SharedPairs(NamedTuple):
 
     def curvature(self, values: Array) -> Curvature:
         xp, (lines, m, width) = namespace(values), self.Z.shape
+        if width <= _FEW_COLUMNS:
+            first, second, places = triangle(width)
+            by_level = ((self.Z[:, :, first] * self.Z[:, :, second]).mT @ values)[:, places]
+            return Curvature(
+                by_level[:, 0, 0], by_level[:, 0, 1:], xp.summed(by_level[:, 1:, 1:], 0)
+            )
         by_level = self.Z.mT @ values
         by_row = xp.summed(values, 0) if lines < len(values) else values.reshape(lines * m, -1)
         inner = xp.grams(self.Z[:, :, 1:].reshape(lines * m, width - 1), by_row)
