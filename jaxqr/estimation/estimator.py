@@ -1,5 +1,6 @@
 """The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
 
+from collections.abc import Callable
 from functools import partial
 
 from jaxqr.core.data import Data, Fit, Start, as_data
@@ -19,16 +20,22 @@ WORKING_TOLERANCE = 1e-4
 _VECTORS_PER_LEVEL = 10
 
 
-def estimate(problem: Problem, slopes_only: bool = False) -> Estimate:
+def estimate(
+    problem: Problem, slopes_only: bool = False, solver: Callable | None = None
+) -> Estimate:
     """Fit a problem. It composes with `jit`, `vmap` and `grad`.
 
     `slopes_only` spares a sort, and leaves the intercepts of a smoothed composite fit smoothed.
+    A `solver` stands in for `fit_levels`.
     """
-    return estimate_each(problem, [problem.information], slopes_only)[0]
+    return estimate_each(problem, [problem.information], slopes_only, solver)[0]
 
 
 def estimate_each(
-    problem: Problem, informations: list[Information | None], slopes_only: bool = False
+    problem: Problem,
+    informations: list[Information | None],
+    slopes_only: bool = False,
+    solver: Callable | None = None,
 ) -> list[Estimate]:
     """One fit for each of `informations`. They share a pilot, and one compiled solver."""
     data = as_data(problem.X, problem.y, problem.taus, problem.weights)
@@ -41,7 +48,7 @@ def estimate_each(
 
     def fit_with(weights: Array) -> tuple[Fit, Array, Array]:
         weighted = data._replace(weights=weights)
-        fit, unique = fit_levels(problem, weighted, bandwidth, start, tolerance)
+        fit, unique = (solver or fit_levels)(problem, weighted, bandwidth, start, tolerance)
         exact = fit.intercepts if slopes_only else exact_intercepts(problem, weighted, *fit[:2])
         return fit._replace(intercepts=exact), unique, fit.intercepts - exact
 

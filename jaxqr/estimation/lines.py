@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jaxqr.core.data import weigh_levels
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
-from jaxqr.core.solvers.draws.exact import WINDOW_PAIRS, Windows
+from jaxqr.core.solvers.draws.exact import Windows, window_widths
 from jaxqr.core.solvers.draws.near import Near
 from jaxqr.core.solvers.draws.pairs import SharedPairs
 from jaxqr.core.solvers.tilt import TILT, tilt_direction
@@ -16,7 +16,6 @@ TIED = 1e-9  # residuals within this share of a scale are equal
 # A level without weight gets this much, which fixes its intercept and leaves the slopes alone.
 _LEAST_LEVEL_WEIGHT = 1e-5
 _LOGISTIC_DENSITY = 1.6  # at a quantile, over τ(1 − τ), where the scale is 1
-_MOST_SHARE_OF_WINDOW = 2  # see `window_widths`
 
 
 class Whitening(NamedTuple):
@@ -48,6 +47,10 @@ class Line(NamedTuple):
     unit: Array  # of the draws' y: the bandwidth, or a scale of the residuals
     whitening: Whitening
 
+    @property
+    def coefficients_per_level(self) -> float:
+        return 1 + len(self.slopes) / len(self.taus)
+
     def weigh(self, by_level: Array) -> Array:
         return weigh_levels(self.level_weights, by_level)
 
@@ -60,14 +63,17 @@ class Line(NamedTuple):
         return intercepts, self.slopes[:, None] + change
 
 
-def lines_of(problem: Problem, fit: Estimate) -> list[Line]:
-    xp, X, weights = namespace(fit.weights), problem.X, fit.weights
+def whitening_of(problem: Problem, weights: Array) -> Whitening:
+    xp, X = namespace(weights), problem.X
     centre = xp.over_rows(weights, X) * problem.intercept
     uncentred = centre * problem.centred  # where that loses no digits, and spares a copy of X
     squares = xp.gram(X if problem.centred else X - centre[None, :], weights)
     precision = xp.invert_psd(squares - uncentred[:, None] * uncentred[None, :])[0]
-    whitening = Whitening(centre, xp.factorise(precision, 0 * centre), xp.sqrt(squares.diagonal()))
+    return Whitening(centre, xp.factorise(precision, 0 * centre), xp.sqrt(squares.diagonal()))
 
+
+def lines_of(problem: Problem, fit: Estimate) -> list[Line]:
+    xp, whitening = namespace(fit.weights), whitening_of(problem, fit.weights)
     taus, (intercepts, slopes) = xp.asarray(problem.taus), problem.split(fit.coefficients)
     intercepts = intercepts + fit.smoothing_shifts
     unit = fit.scale if problem.smoothing == "exact" else fit.bandwidth
@@ -127,20 +133,9 @@ def all_rows(problem: Problem, fit: Estimate, line: Line) -> tuple[Near, Array]:
     origin = (line.intercepts - middle) / line.unit
     near = as_near(problem, fit, line, SharedPairs(Z[None], y), origin, errors)
     if problem.smoothing == "exact":
-        widths = window_widths(line, leverages, 1 / densities, rows)
+        widths = window_widths(leverages, line.coefficients_per_level / densities, rows)[:, :, None]
         near = near._replace(windows=Windows(widths, widths, 0, tie_ranks(y)))
     return near, order[None]
-
-
-def window_widths(line: Line, leverages: Array, at_centre: Array, rows: Array) -> Array:
-    """Those that hold `WINDOW_PAIRS` for each coefficient, from z'H⁻¹z by pair and at the mean x.
-
-    They follow each pair's standard error. A row of a rare column gets a wider one, in which its
-    share of the curvature along its own z stays bounded.
-    """
-    xp, mean = namespace(leverages), (1 + len(line.slopes) / len(line.taus)) * at_centre
-    usual = WINDOW_PAIRS * xp.sqrt(leverages * mean)
-    return xp.maximum(usual, leverages / _MOST_SHARE_OF_WINDOW) / (2 * rows)
 
 
 def tie_ranks(ordered: Array) -> Array:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxqr.core.numerics import eager
+from jaxqr.core.numerics import Array, eager
 from jaxqr.core.solvers.draws.near import Near, solve_near, solve_thoroughly
 from jaxqr.estimation.blocks import Factors, Reduced, Shared, run_block
 from jaxqr.estimation.bootstrap import Solved, refit, sampling_of
@@ -18,6 +18,7 @@ from jaxqr.estimation.lines import Line, shares_below, working_type
 from jaxqr.estimation.multipliers import multipliers, unit_totals
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.reduction import lies_on_ties, near_pairs
+from jaxqr.estimation.resamples import block_length
 from jaxqr.weighting.draws import linear_response
 
 # Later attempts reach this much further. An exact draw takes this many times the pairs in its
@@ -133,16 +134,23 @@ class Plan:
 
     def in_full(self, place: int, drawn: Factors, draw: int) -> Solved:
         """One line of one draw, by the solvers of one fit."""
-        shared, factors, offset = self.shared, drawn.factors[self.slots, draw], None
-        line = shared.lines[place]
-        if shared.multipliers is not None:
-            drawn_part = (shared.transform @ (factors @ shared.totals)).reshape(
-                len(shared.lines), -1
-            )
-            offset = drawn.gradients[place][:, draw] - drawn_part[place]
-            offset = np.linalg.solve(line.whitening.of_gradients(len(line.taus)), offset)
-            offset[: len(line.taus)] *= self.problem.intercept
-        return refit(self.problem, self.fit, line, self.base * factors, offset)
+        line = self.shared.lines[place]
+        return refit(self.problem, self.fit, line, *self.on_all_rows(place, drawn, draw))
+
+    def on_all_rows(self, place: int, drawn: Factors, draw: int) -> tuple[np.ndarray, Array]:
+        """A draw's weights, and any gradient that multipliers add to a line's loss."""
+        shared, line, factors = (
+            self.shared,
+            self.shared.lines[place],
+            drawn.factors[self.slots, draw],
+        )
+        if shared.multipliers is None:
+            return self.base * factors, None
+        from_weights = (shared.transform @ (factors @ shared.totals)).reshape(len(shared.lines), -1)
+        offset = drawn.gradients[place][:, draw] - from_weights[place]
+        offset = np.linalg.solve(line.whitening.of_gradients(len(line.taus)), offset)
+        offset[: len(line.taus)] *= self.problem.intercept
+        return self.base * factors, offset
 
 
 def _scores(
@@ -170,8 +178,10 @@ def _scores(
 
 def _noise(problem: Problem, scores: np.ndarray) -> np.ndarray:
     """About the covariance of the draws' gradients, before strata and calibration lower it."""
-    groupings = [problem.clusters]
-    if problem.design.crossed is not None:
-        groupings += [problem.design.crossed, None]
+    survey, groupings = problem.design, [problem.clusters]
+    if survey.crossed is not None:
+        groupings += [survey.crossed, None]
+    if survey.periods is not None:
+        groupings = [survey.periods // block_length(survey)]
     totals = [unit_totals(scores, each) for each in groupings]
     return np.sum([each.T @ each for each in totals], axis=0)

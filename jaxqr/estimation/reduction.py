@@ -9,7 +9,7 @@ import numpy as np
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import scramble
-from jaxqr.core.solvers.draws.exact import NARROWING, WINDOW_PAIRS, Windows
+from jaxqr.core.solvers.draws.exact import NARROWING, WINDOW_PAIRS, Windows, window_widths
 from jaxqr.core.solvers.draws.near import Beyond, Near
 from jaxqr.core.solvers.draws.pairs import SharedPairs
 from jaxqr.core.solvers.draws.smoothed import Loss, derivatives
@@ -21,7 +21,6 @@ from jaxqr.estimation.lines import (
     all_rows,
     as_near,
     tie_ranks,
-    window_widths,
     working_type,
 )
 from jaxqr.estimation.problem import Estimate, Problem
@@ -148,10 +147,13 @@ def _windows(fit: Estimate, line: Line, distances: Distances, near: Near) -> Win
     """From σ down to a few pairs. Those in a mass of ties have their last width from the start."""
     Z, inverses = near.pairs.Z, line.weigh(distances.inverses)
     leverages = np.einsum("kmj,kmj->km", Z @ inverses, Z).clip(TIED * inverses[:, :1, 0])
-    last = window_widths(line, leverages, inverses[:, :1, 0], effective_size(fit.weights))
+    last = window_widths(
+        leverages, line.coefficients_per_level * inverses[:, :1, 0], effective_size(fit.weights)
+    )
     ranks = tie_ranks(near.pairs.y)
     stages = round(np.log(np.median(near.errors / last).clip(1)) / np.log(NARROWING))
-    return Windows(np.where(ranks > 2 * WINDOW_PAIRS, last, near.errors), last, stages, ranks)
+    first = np.where(ranks > 2 * WINDOW_PAIRS, last, np.asarray(near.errors))
+    return Windows(first[:, :, None], last[:, :, None], stages, ranks)
 
 
 def _with_hessian(

@@ -19,7 +19,9 @@ class Sampling(NamedTuple):
     def units(self) -> Array | None:
         """Each row's line in `unit_factors`; None where that has a line for each row."""
         survey = self.survey or Survey()
-        return self.clusters if survey.crossed is None and survey.replicates is None else None
+        if survey.crossed is not None or survey.replicates is not None:
+            return None
+        return self.clusters if survey.periods is None else survey.periods
 
 
 def draw_weights(sampling: Sampling, seed: Array, numbers: Array, scheme: str) -> Array:
@@ -42,6 +44,8 @@ def unit_factors(sampling: Sampling, seed: Array, numbers: Array, scheme: str) -
     survey, seeds = survey or Survey(), noise.draw_seed(seed, numbers)
     if scheme == REPLICATES:
         return xp.asarray(survey.replicates)[:, numbers]
+    if survey.periods is not None:
+        return _in_blocks_of_periods(survey, seeds, scheme)
     factors = _factors(weights, clusters, survey, seeds, scheme)
     if survey.crossed is None:
         return factors
@@ -67,6 +71,40 @@ def _factors(
         if scheme == "exponential":
             return -xp.log(uniform)
         return xp.tally(first[None] + (uniform * choices[None]).astype(int), slots).astype(float)
+
+    return xp.in_pieces(draw, seeds, slots).T
+
+
+def block_length(survey: Survey) -> Array:
+    """In periods: there are about as many blocks as the design has degrees of freedom."""
+    assert survey.periods is not None
+    return namespace(survey.periods).ceil((survey.periods.max() + 1) / survey.df).astype(int)
+
+
+def _in_blocks_of_periods(survey: Survey, seeds: Array, scheme: str) -> Array:
+    """Blocks of consecutive periods on a circle, so that the factors' covariance is triangular.
+
+    "pairs" is Politis and Romano's circular block bootstrap: blocks start at random periods, until
+    they hold as many as the sample. "exponential" cuts the circle into blocks from one random
+    period, and gives each block one factor.
+    """
+    assert survey.periods is not None
+    xp, count, length = (
+        namespace(seeds, survey.periods),
+        survey.periods.max() + 1,
+        block_length(survey),
+    )
+    positions = xp.arange(slots := xp.group_count(survey.periods))[None, :]
+
+    def draw(seeds: Array) -> Array:
+        if scheme == "exponential":
+            first = (noise.uniforms(seeds[:, None], 0 * positions[:, :1]) * count).astype(int)
+            return -xp.log(
+                noise.uniforms(seeds[:, None], 1 + (positions + first) % count // length)
+            )
+        starts = (noise.uniforms(seeds[:, None], positions // length) * count).astype(int)
+        picks = xp.where(positions < count, (starts + positions % length) % count, slots)
+        return xp.tally(picks, slots).astype(float)
 
     return xp.in_pieces(draw, seeds, slots).T
 

@@ -72,11 +72,11 @@ def run_bootstrap(
 
 
 def _chosen_scheme(problem: Problem, fit: Estimate, lines: list[Line], scheme: str) -> str:
-    """Two sets of clusters have no far units. On ties, a first-order correction does not hold."""
+    """Multipliers need independent units. On ties, a first-order correction does not hold."""
     survey, aided = problem.design, problem.information is not None
     if scheme not in ("auto", "multiplier"):
         return scheme
-    if survey.crossed is not None:
+    if survey.crossed is not None or survey.periods is not None:
         return without_multipliers(scheme)
     if scheme == "multiplier" or np.count_nonzero(problem.weights) < MANY_ROWS:
         return without_multipliers(scheme) if scheme == "auto" else scheme

@@ -1,7 +1,7 @@
 """A problem solved from the host: NumPy in, NumPy out, always in float64."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxqr.core.data import Data
 from jaxqr.core.status import Status
 from jaxqr.estimation.effects.driver import Absorbed, Arranged, arrange, fit_effects
 from jaxqr.estimation.estimator import estimate, exact_intercepts
+from jaxqr.estimation.level_grid import fit_level_grid, suits_a_batch
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.runtime import programs
 from jaxqr.runtime.blas import one_blas_thread
@@ -72,7 +73,9 @@ def solve(problem: Problem, borrowed: bool = False) -> Solution:
 
 def solve_staged(staged: Problem) -> Estimate:
     unclustered = replace(staged, clusters=None, survey=None)
-    fit = padded_fit(programs.run(estimate, unclustered, slopes_only=True), len(staged.y))
+    on_host = partial(estimate, solver=fit_level_grid) if suits_a_batch(staged) else None
+    fit = programs.run(estimate, unclustered, slopes_only=True, on_host=on_host)
+    fit = padded_fit(fit, len(staged.y))
     if fit.status != Status.OK or not staged.composite:
         return fit
     # Always on NumPy, which sorts ten times as fast as XLA.

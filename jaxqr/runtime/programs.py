@@ -45,19 +45,26 @@ _accounts: OrderedDict[Any, _Account] = OrderedDict()
 _last_run_compiled: OrderedDict[Any, float] = OrderedDict()
 
 
-def run(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> Any:
+def run(
+    function: Callable,
+    problem: Problem,
+    *arrays: Any,
+    on_host: Callable | None = None,
+    **static: Any,
+) -> Any:
     """`function(problem, *arrays, **static)` on a staged problem, as NumPy.
 
     A result by row may have gained rows of padding. So does an `Estimate` among the `arrays`.
+    `on_host` is a form of the function for NumPy alone, which no compiling for a CPU would beat.
     """
     shape, cells = shape_of(problem, function, *static.items()), cells_of(problem)
-    suits_cpu = cells < _LARGE_CELLS and problem.X.shape[1] <= _MANY_COLUMNS
+    suits_cpu = cells < _LARGE_CELLS and problem.X.shape[1] <= _MANY_COLUMNS and not on_host
     expected = cells * _SECONDS_PER_CELL
     cost = _SMALL_FIT_COMPILE_SECONDS if cells <= _SMALL_CELLS else FIT_COMPILE_SECONDS
     if compiling_pays(shape, expected, cost, suits_cpu):
         return run_compiled(function, problem, *arrays, **static)
     with on_numpy(problem, shape):
-        return function(problem, *arrays, **static)
+        return (on_host or function)(problem, *arrays, **static)
 
 
 def run_compiled(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> Any:

@@ -45,6 +45,7 @@ CODES = np.arange(60, dtype=np.int32)
 DESIGNS = {
     "rows": Sampling(np.linspace(1, 2, 60)),
     "clusters in strata": Sampling(np.ones(60), CODES // 3, Survey(CODES // 12, absent=CODES[:2])),
+    "periods": Sampling(np.ones(60), None, Survey(periods=CODES // 2, df=np.float64(4))),
     "two ways": Sampling(np.ones(60), CODES // 6, Survey(crossed=CODES % 5)),
 }
 
@@ -57,6 +58,19 @@ def test_a_draws_weights_follow_from_its_number_alone_on_numpy_and_on_jax(design
     )
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(traced, weights_of(DESIGNS[design], 1000)[numbers].T)
+
+
+@pytest.mark.parametrize("scheme", ["pairs", "exponential"])
+def test_periods_are_drawn_in_blocks_with_a_triangular_covariance(scheme):
+    """Five blocks of 8 among 40 periods. Counts sum to 40, which takes 1/5 off each covariance."""
+    periods = np.arange(80, dtype=np.int32) // 2
+    sampling = Sampling(np.ones(80), None, Survey(periods=periods, df=np.float64(5)))
+    factors = weights_of(sampling, 40_000, scheme)
+    np.testing.assert_array_equal(factors[:, ::2], factors[:, 1::2])
+    lags = abs(np.arange(40)[:, None] - np.arange(40))
+    expected = np.maximum(1 - np.minimum(lags, 40 - lags) / 8, 0) - (scheme == "pairs") / 5
+    np.testing.assert_allclose(factors.mean(axis=0), 1, atol=0.03)
+    np.testing.assert_allclose(np.cov(factors[:, ::2].T), expected, atol=0.06)
 
 
 def test_places_among_more_counts_than_32_bits_can_number_do_not_wrap():

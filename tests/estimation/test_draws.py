@@ -11,13 +11,14 @@ from scipy.special import expit
 
 import jaxqr
 from jaxqr.core.numerics import threads
-from jaxqr.estimation import plan, resampling
+from jaxqr.estimation import level_grid, plan, resampling
 from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.lines import lines_of
 from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.resampling import run_bootstrap
 from jaxqr.estimation.solution import solve
+from jaxqr.estimation.survey import Survey
 
 LEVELS = np.arange(1, 6) / 6
 
@@ -33,6 +34,10 @@ def generated(kind, n, **method):
     if kind == "clusters":
         clusters = np.arange(n, dtype=np.int32) * 40 // n
         errors += rng.normal(size=40)[clusters]
+    if kind == "periods":
+        periods = np.arange(n, dtype=np.int32) // 3
+        method["survey"] = Survey(periods=periods, df=np.float64(12))
+        errors += np.sin(periods / 10)
     y = {
         "counts": rng.poisson(2 + X[:, 2]).astype(float),
         "floor": np.maximum(X[:, 2] * 3 + errors, 0),
@@ -60,7 +65,9 @@ def refits(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("kind", ["rare", "heavy", "clusters", "counts", "floor", "heaps"])
+@pytest.mark.parametrize(
+    "kind", ["rare", "heavy", "clusters", "periods", "counts", "floor", "heaps"]
+)
 @pytest.mark.parametrize(
     ("n", "method"),
     [(1500, {}), (80, {"intercept": False}), (300, {"taus": LEVELS, "composite": True})],
@@ -148,6 +155,21 @@ def test_draws_do_not_depend_on_the_cores_or_on_how_levels_are_grouped(monkeypat
     monkeypatch.setattr(resampling, "_MOST_SCORES", 80_000)
     fewer = run_bootstrap(solution.staged, 50, 1, "pairs")[0].coefficients
     assert abs((fewer - first[:50]) / first.std(axis=0)).max() < 0.01
+
+
+@pytest.mark.parametrize("kind", ["plain", "rare", "heavy", "heaps"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_batch_of_levels_has_the_fits_of_each_level_alone(kind, intercept, monkeypatch):
+    problem = generated(kind, 1001, taus=np.arange(1, 20) / 20, intercept=intercept)
+    alone = [solve(replace(problem, taus=tau[None])).estimate for tau in problem.taus]
+    left, fit_levels = [], level_grid.fit_levels
+    monkeypatch.setattr(
+        level_grid, "fit_levels", lambda *given: left.extend(given[0].taus) or fit_levels(*given)
+    )
+    found = solve(problem).estimate
+    assert_allclose(found.coefficients, np.hstack([e.coefficients for e in alone]), atol=1e-10)
+    assert_array_equal(found.unique, np.hstack([each.unique for each in alone]))
+    assert len(left) <= (0 if kind == "plain" else 9)
 
 
 def survey(n=6000):

@@ -13,7 +13,7 @@ T = TypeVar("T")
 # Dropping the finished draws copies the others, which pays once no more than this share is left.
 _WORTH_COPYING = 0.75
 # For fewer draws, or more columns, the rows' outer products cost more than they save.
-_FEWEST_SHARING, _MOST_COLUMNS_SHARING = 12, 64
+_FEWEST_SHARING, _MOST_COLUMNS_SHARING = 3, 64
 _PLACE_BITS = 32
 _CELLS_IN_CACHE = 2**15
 
@@ -90,9 +90,10 @@ def grams(X: ndarray, weights: ndarray) -> ndarray:
     if X.ndim == 3:
         own = np.ascontiguousarray(X.transpose(2, 0, 1))
         return ((own * weights.T[:, None, :]) @ own.mT).transpose(1, 2, 0)
-    if weights.shape[1] < _FEWEST_SHARING or X.shape[1] > _MOST_COLUMNS_SHARING:
-        return np.stack([(X.T * own) @ X for own in np.ascontiguousarray(weights.T)], axis=-1)
-    (first, second, places), columns = triangle(X.shape[1]), np.ascontiguousarray(X.T)
+    columns = np.ascontiguousarray(X.T)
+    if weights.shape[1] < _FEWEST_SHARING or len(columns) > _MOST_COLUMNS_SHARING:
+        return np.stack([(columns * own) @ columns.T for own in weights.T.copy()], axis=-1)
+    first, second, places = triangle(len(columns))
     return ((columns[first] * columns[second]) @ weights)[places]
 
 

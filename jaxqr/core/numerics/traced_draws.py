@@ -25,7 +25,7 @@ _REDONE_AT_ONCE = 8  # on an accelerator
 
 
 def iterate_draws(step: Callable[[Any, Any], T], state: Any, data: Any, dear: bool = False) -> T:
-    """All draws step together. With `dear` steps on a CPU, the slowest third finish on their own."""
+    """All draws step together. With `dear` steps on a CPU, the slowest third finish alone."""
 
     def until(left: int, state: Any, data: Any) -> Any:
         def advance(state: Any) -> T:

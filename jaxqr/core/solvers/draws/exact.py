@@ -16,21 +16,33 @@ from jaxqr.core.solvers.draws.pairs import SharedPairs
 # The last window holds so many pairs for each coefficient. A draw then takes those and some more.
 WINDOW_PAIRS, _PAIRS_PER_INTERCEPT, _PAIRS_PER_SLOPE = 4, 5, 10
 NARROWING = 3
+_MOST_CURVATURE = 2  # see `window_widths`
 _LAST_STAGE_STEPS = 5  # earlier stages take one
 _ALLOWED_ROWS = 0.5  # the gradient that smoothed steps may leave, in the weight of a row
 _FIRST_RADIUS = 0.25  # in standard errors
 _SHARE_FOR_TIES = 0.75  # of a draw's pairs
-_ROUNDING = 1e-9  # of a residual, in widths
+_ROUNDING = 1e-10  # of a residual, in standard errors
 _NO_WIDTH, _NEVER = 1e-30, 1e30
 
 
 class Windows(NamedTuple):
     """Half the widths, by pair, of the uniform kernels that lead up to the check loss."""
 
-    first: Array  # (K, m)
+    first: Array  # (K, m, 1 or draws)
     last: Array
     stages: Array  # how often the first ones narrow
     tie_ranks: Array  # (K or 1, m) how many pairs before this one have the same residual
+
+
+def window_widths(leverages: Array, mean: Array, rows: Array) -> Array:
+    """Those that hold `WINDOW_PAIRS` for each coefficient, from z'H⁻¹z by pair and its `mean`.
+
+    They follow each pair's standard error. A row of a rare column gets a wider one, in which its
+    share of the curvature along its own z stays bounded.
+    """
+    xp = namespace(leverages)
+    usual = WINDOW_PAIRS * xp.sqrt(leverages * mean)
+    return xp.maximum(usual, leverages / _MOST_CURVATURE) / (2 * rows)
 
 
 def solve_exact_draws(
@@ -45,11 +57,11 @@ def solve_exact_draws(
     `given` are the draws' weights, pulls and starts, and which to skip. `error` is a typical
     standard error of a fitted value. A draw takes `effort` times the usual number of pairs.
     """
-    (weights, pull, _, skipped), (levels, m) = given, windows.last.shape
+    (weights, pull, _, skipped), (levels, m, _) = given, windows.last.shape
     xp, slopes = namespace(pull), len(pull) - levels
     size = min(effort * round(_PAIRS_PER_INTERCEPT + _PAIRS_PER_SLOPE * slopes / levels), m)
     point = _approach(pairs, windows, error, *given)
-    residuals, widths = pairs.residuals(point), windows.last[:, :, None]
+    residuals, widths = pairs.residuals(point), windows.last
 
     # The pairs of a mass of ties count as ever further away, so that other pairs get their turn.
     queue = windows.tie_ranks[:, :, None] / (_SHARE_FOR_TIES * size)
@@ -66,7 +78,7 @@ def solve_exact_draws(
 
     gap = _gap(weights, below, pairs.residuals(point + move))
     gap -= _gap(few_weights, few_below, few_residuals - few.fitted(move))
-    rounding = _ROUNDING * widths.min() * xp.summed(xp.summed(weights, 1), 0)
+    rounding = _ROUNDING * error * xp.summed(xp.summed(weights, 1), 0)
     return point + move, settled & (gap <= rounding)
 
 
@@ -90,13 +102,13 @@ def _approach(
     row = xp.summed(xp.summed(weights, 1), 0) / weights[:, :, 0].size
     rows = _ALLOWED_ROWS * xp.sqrt(xp.append(xp.ones(levels), len(pull))).astype(xp.float32)
     targets = smoothed.Targets(weights, pull.astype(xp.float32), rows[:, None] * row[None])
-    radius = xp.float32(_FIRST_RADIUS * error)
+    loss, radius = smoothed.Loss(pairs, "uniform"), xp.float32(_FIRST_RADIUS * error)
 
     def stage(turn: Array, point: Array) -> Array:
         last = turn == windows.stages
-        widths = xp.maximum(windows.last, windows.first * (1 - last) / NARROWING**turn)
-        loss = smoothed.Loss(pairs, "uniform", widths[:, :, None].astype(xp.float32))
+        widths = xp.maximum(windows.last, windows.first * xp.float32((1 - last) / NARROWING**turn))
+        own = targets._replace(heights=0.5 / widths.astype(xp.float32))
         steps = xp.where(last, _LAST_STAGE_STEPS, 1)
-        return smoothed.newton(loss, targets, point, radius, skipped, steps).point
+        return smoothed.newton(loss, own, point, radius, skipped, steps).point
 
     return xp.counted_loop(windows.stages + 1, stage, start.astype(xp.float32)).astype(pull.dtype)

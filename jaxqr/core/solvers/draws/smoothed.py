@@ -25,27 +25,29 @@ _FASTEST_RATE = 0.2  # by which a quasi-Newton step is trusted to shrink the gra
 class Loss(NamedTuple):
     pairs: SharedPairs
     kernel: str
-    widths: Array | None = None  # (K, m, 1), of the uniform kernel alone; else y is in bandwidths
 
 
 class Targets(NamedTuple):
     weights: Array  # (K or 1, m, draws)
     pull: Array  # (K + p, draws)
     allowed: Array  # (K + 1, draws) the gradient that may be left, as `lengths` measures it
+    # (K, m, 1 or draws) of uniform kernels that differ by pair. Otherwise y is in bandwidths.
+    heights: Array | None = None
 
 
-def derivatives(loss: Loss, weights: Array, point: Array, curved: bool = False) -> tuple:
+def derivatives(
+    loss: Loss, weights: Array, point: Array, curved: bool = False, heights: Array | None = None
+) -> tuple:
     """Σ w F z, and if `curved` the three parts of the Hessian."""
     xp, kernel = namespace(point), get_kernel(loss.kernel)
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         pairs, own = loss.pairs.rows(rows), weights[:, rows]
         fitted, y = pairs.sides(point)
-        if loss.widths is not None:
-            height = 0.5 / loss.widths[:, rows]
-            u = (fitted - y) * height
+        if heights is not None:
+            u = (fitted - y) * heights[:, rows]
             weighted = own * (u.clip(-0.5, 0.5) + 0.5)
-            density = own * (abs(u) < 0.5) * height if curved else None
+            density = own * (abs(u) < 0.5) * heights[:, rows] if curved else None
         elif loss.kernel == "logistic":
             below = xp.sigmoid_of_gap(fitted, y)
             weighted = own * below
@@ -88,7 +90,12 @@ def newton(
     loss: Loss, targets: Targets, point: Array, radius: Array, skipped: Array, most: Array
 ) -> Newton:
     """Each intercept has a trust radius of its own, since one may lie in a gap between rows."""
-    xp, zeros, no, X = namespace(point), 0 * targets.allowed, skipped & False, loss.pairs.Z[..., 1:]
+    xp, zeros, no, X = (
+        namespace(point),
+        0 * lengths(loss.pairs, point),
+        skipped & False,
+        loss.pairs.Z[..., 1:],
+    )
     limits = _Limits(xp.sqrt(xp.dots(X, X, 2).max()), most)
     first = Newton(point, 0 * point, zeros, zeros + radius, no.astype(xp.int32), no, skipped)
     return xp.iterate_draws(partial(_newton_step, loss, limits), first, targets)
@@ -96,7 +103,9 @@ def newton(
 
 def _newton_step(loss: Loss, limits: _Limits, state: Newton, targets: Targets) -> Newton:
     xp, pairs = namespace(state.point), loss.pairs
-    sums, diagonal, cross, inner = derivatives(loss, targets.weights, state.point, curved=True)
+    sums, diagonal, cross, inner = derivatives(
+        loss, targets.weights, state.point, True, targets.heights
+    )
     gradient = sums + targets.pull
     sizes, radius = lengths(pairs, gradient), _next_radius(pairs, state, gradient)
 
@@ -108,7 +117,7 @@ def _newton_step(loss: Loss, limits: _Limits, state: Newton, targets: Targets) -
     errors = sizes / targets.allowed
     settled = errors.max(axis=0) <= 1
     point = state.point + move
-    if loss.widths is None:
+    if targets.heights is None:
         settled, stays = _is_settled(loss.kernel, errors, lengths(pairs, move), limits.farthest_row)
         point = xp.where(stays[None], state.point, point)
     finite = xp.isfinite(abs(point).max(axis=0))
