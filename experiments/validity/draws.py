@@ -19,11 +19,12 @@ from running import Runner, generator, show
 from scipy import stats
 
 import jaxqr
+from jaxqr.core.status import Status
 from jaxqr.estimation.lines import lines_of
 from jaxqr.estimation.plan import Plan
 
 DRAWS, REFITTED = 60, 8
-EXCESS_LOSS = 1e-7  # in the weight of a row times a scale of the residuals
+EXCESS_LOSS, ROUNDING = 1e-8, 1e-12  # of the residuals' scale and of the fitted values, for a row
 
 
 def awkward_fit(seed):
@@ -67,10 +68,12 @@ def compare(fit, scheme):
     draws, block = plan.run(np.arange(DRAWS)), plan.shared.draw(np.arange(DRAWS))
     shown = slice(len(problem.taus) if problem.composite else 0, None)
     errors = np.sqrt(np.nanmean((draws.coefficients - found.coefficients) ** 2, axis=0))
+    sizes = np.append(np.ones(len(problem.taus)), problem.X.std(axis=0))
     for draw in np.flatnonzero(block.status == 0)[:REFITTED]:
         *parts, status = plan.in_full(0, block, draw)
         if status or draws.status[draw]:
-            yield "lost" if not status else "has no fit" * (status == 2 > draws.status[draw]), 0
+            unnoticed = status == Status.SINGULAR and not draws.status[draw]
+            yield "lost" if not status else "has dependent columns" * bool(unnoticed), 0
             continue
         ours, alone, (weights, offset) = (
             draws.coefficients[draw],
@@ -78,20 +81,16 @@ def compare(fit, scheme):
             plan.on_all_rows(0, block, draw),
         )
         excess = (
-            change_in_loss(problem, found.bandwidth, weights, offset, alone, ours) / weights.mean()
+            change_in_loss(problem, found.bandwidth, weights, offset, alone, ours) / weights.sum()
         )
+        rounding = ROUNDING * abs(alone) @ sizes
         if not found.bandwidth:
-            rounding = (
-                1e-13
-                * len(weights)
-                * abs(alone)
-                @ np.append(np.ones(len(problem.taus)), problem.X.std(axis=0))
-            )
+            excess *= np.ptp(problem.y) > 0  # a constant y has no scale but rounding
             yield "off its optimum" * bool(excess > EXCESS_LOSS * found.scale + rounding), 0
         else:
             # Where the loss is flat, the other solver may be the one that stopped short.
-            distance = np.nan_to_num(abs(ours - alone) / errors)[shown].max(initial=0)
-            yield "", distance * (excess > 1e-6 * found.bandwidth)
+            distances = abs(ours - alone) / (errors + 100 * rounding / sizes)
+            yield "", distances[shown].max(initial=0) * (excess > 0)
 
 
 def solvers(options):
@@ -172,7 +171,7 @@ DESIGNS = [
 
 
 def replicate(design, number):
-    """By scheme and slope, whether the interval covers and its length; and whether auto differed."""
+    """By scheme and slope: whether the interval covers, its length, and whether of multipliers."""
     fit, truth = sample(design, generator(design, *number))
     results = []
     for scheme in ("auto", "pairs"):

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr.core.numerics import eager
+from jaxqr.core.solvers.draws.near import TIED
 from jaxqr.core.weighted import effective_size, level_covariance
-from jaxqr.estimation.lines import TIED, Line
-from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.lines import Line
+from jaxqr.estimation.problem import Estimate, Problem
 
 _DENSITY_WINDOW = 2  # standard errors, either side of a level
 _LEAST_DENSITY = 0.05  # of the average, in any direction
-_WIDEST = 1e6  # in the line's unit; past it, squares of errors would overflow
+_WIDEST = 100  # scales; beside a mass of ties, the nearest other rows may be outliers
 
 
 class Distances(NamedTuple):
@@ -34,16 +35,16 @@ def residuals_of(problem: Problem, line: Line, dtype: type) -> np.ndarray:
 
 
 def distances_of(
-    problem: Problem, weights: np.ndarray, line: Line, residuals: np.ndarray, noise: np.ndarray
+    problem: Problem, fit: Estimate, line: Line, residuals: np.ndarray, noise: np.ndarray
 ) -> Distances:
     """`noise` is the covariance of the draws' gradients, as far as the sample shows it."""
-    levels, p, rows = len(line.taus), len(line.slopes), effective_size(weights)
+    levels, p, rows = len(line.taus), len(line.slopes), effective_size(fit.weights)
     scores = level_covariance(line.taus, line.level_weights)
     plain = np.append(scores.diagonal(), np.full(p, scores.sum())) / rows
     noise = _clipped(noise, plain, 1, np.inf)
     variances = line.taus * (1 - line.taus) / rows * np.mean(noise.diagonal() / plain)
-    crossed = np.count_nonzero(weights) * np.sqrt(variances * (1 + p))
-    inverse = np.linalg.inv(_hessian(problem, weights, line, residuals, crossed))
+    crossed = np.count_nonzero(fit.weights) * np.sqrt(variances * (1 + p))
+    inverse = np.linalg.inv(_hessian(problem, fit, line, residuals, crossed))
     covariance = inverse @ noise @ inverse
 
     parts = [np.append(k, levels + np.arange(p)) for k in range(levels)]
@@ -80,16 +81,17 @@ def _clipped(matrix: np.ndarray, diagonal: np.ndarray, least: float, most: float
 
 
 def _hessian(
-    problem: Problem, weights: np.ndarray, line: Line, residuals: np.ndarray, crossed: np.ndarray
+    problem: Problem, fit: Estimate, line: Line, residuals: np.ndarray, crossed: np.ndarray
 ) -> np.ndarray:
     """From each level's nearest rows but those on it. It is never above the average density."""
-    levels, size, idle = len(line.taus), len(line.taus) + len(line.slopes), weights == 0
+    levels, size, weights = len(line.taus), len(line.taus) + len(line.slopes), fit.weights
+    idle, widest = weights == 0, _WIDEST * fit.scale / line.unit
     hessian, densities = np.zeros((size, size)), np.zeros(levels)
     for k, level_weight in enumerate(line.weigh(np.ones(levels))):
         gaps = np.abs(residuals[k], dtype=np.float32)
         gaps[(gaps <= TIED) | idle] = np.inf
         count = int(min(2 * _DENSITY_WINDOW * crossed[k], np.count_nonzero(gaps < np.inf) // 2))
-        width = min(float(np.partition(gaps, count)[count]), _WIDEST)
+        width = min(float(np.partition(gaps, count)[count]), widest)
         rows, part = np.flatnonzero(gaps <= width), np.append(k, np.arange(levels, size))
         own = weights[rows] * level_weight / (2 * width)
         hessian[np.ix_(part, part)] += eager.gram(

@@ -6,13 +6,12 @@ from jaxqr.core.data import weigh_levels
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.solvers.draws.exact import Windows, window_widths
-from jaxqr.core.solvers.draws.near import Near
+from jaxqr.core.solvers.draws.near import TIED, Near
 from jaxqr.core.solvers.draws.pairs import SharedPairs
 from jaxqr.core.solvers.tilt import TILT, tilt_direction
 from jaxqr.core.weighted import effective_size, level_covariance
 from jaxqr.estimation.problem import Estimate, Problem
 
-TIED = 1e-9  # residuals within this share of a scale are equal
 # A level without weight gets this much, which fixes its intercept and leaves the slopes alone.
 _LEAST_LEVEL_WEIGHT = 1e-5
 _LOGISTIC_DENSITY = 1.6  # at a quantile, over τ(1 − τ), where the scale is 1

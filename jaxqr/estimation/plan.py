@@ -55,9 +55,7 @@ class Plan:
         self._wider: dict[tuple[int, float], Reduced] = {}
         for line, own, part in zip(lines, residuals, np.hsplit(scores, len(lines)), strict=True):
             noise = _noise(problem, part * fit.weights[:, None] if whole else part)
-            self.distances += [
-                distances_of(problem, fit.weights, line, own, of_line @ noise @ of_line.T)
-            ]
+            self.distances += [distances_of(problem, fit, line, own, of_line @ noise @ of_line.T)]
         found = [
             near_pairs(problem, fit, *each) for each in zip(lines, self.distances, strict=True)
         ]

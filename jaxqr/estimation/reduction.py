@@ -10,13 +10,12 @@ from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import scramble
 from jaxqr.core.solvers.draws.exact import NARROWING, WINDOW_PAIRS, Windows, window_widths
-from jaxqr.core.solvers.draws.near import Beyond, Near
+from jaxqr.core.solvers.draws.near import TIED, Beyond, Near
 from jaxqr.core.solvers.draws.pairs import SharedPairs
 from jaxqr.core.solvers.draws.smoothed import Loss, derivatives
 from jaxqr.core.weighted import effective_size
 from jaxqr.estimation.distances import Distances
 from jaxqr.estimation.lines import (
-    TIED,
     Line,
     all_rows,
     as_near,

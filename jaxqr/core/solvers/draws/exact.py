@@ -21,7 +21,6 @@ _LAST_STAGE_STEPS = 5  # earlier stages take one
 _ALLOWED_ROWS = 0.5  # the gradient that smoothed steps may leave, in the weight of a row
 _FIRST_RADIUS = 0.25  # in standard errors
 _SHARE_FOR_TIES = 0.75  # of a draw's pairs
-_ROUNDING = 1e-10  # of a residual, in standard errors
 _NO_WIDTH, _NEVER = 1e-30, 1e30
 
 
@@ -76,15 +75,13 @@ def solve_exact_draws(
     others = pull + pairs.sums(weights * below) - few.sums(few_weights * few_below)
     move, settled = interior.minimise(few, few_residuals, few_widths, few_weights, others, skipped)
 
-    gap = _gap(weights, below, pairs.residuals(point + move))
-    gap -= _gap(few_weights, few_below, few_residuals - few.fitted(move))
-    rounding = _ROUNDING * error * xp.summed(xp.summed(weights, 1), 0)
+    # What the pairs left out add to the gap.
+    gap = interior.duality_gap(weights, below, 1 - below, pairs.residuals(point + move))
+    gap -= interior.duality_gap(
+        few_weights, few_below, 1 - few_below, few_residuals - few.fitted(move)
+    )
+    rounding = interior.ROUNDING * xp.summed(xp.summed(weights, 1), 0)
     return point + move, settled & (gap <= rounding)
-
-
-def _gap(weights: Array, below: Array, residuals: Array) -> Array:
-    xp = namespace(residuals)
-    return xp.summed(xp.dots(weights, residuals * (below - (residuals < 0)), 1), 0)
 
 
 def _approach(

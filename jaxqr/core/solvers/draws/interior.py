@@ -21,6 +21,7 @@ _FIRST_GAP, _EXACT_END, _SMOOTHED_END = 0.1, (1e-10, 1e-7), (1e-7, 1e-4)
 # This bounds the curvature of a pair on the fit, which would otherwise drown a flat direction's.
 _LEAST_RESISTANCE = 1e-5
 _IMBALANCE = TILT / 100  # that an exact draw's scores may leave, in the weight of a row
+ROUNDING = 1e-11  # the mean duality gap that an exact draw may leave, in the unit of y
 _UNBOUNDED = 1e6  # a move of so many scales
 # A step aims at no more than this share of the gap.
 _HIGHEST_AIM = 0.2
@@ -47,7 +48,7 @@ class _Task(NamedTuple):
     weights: Array  # whose products with the scales sum to 1
     live: Array  # 0 for a pair without weight, which must not shorten a step
     scales: Array
-    largest_scale: Array
+    mean_scale: Array
     pull: Array
 
 
@@ -67,9 +68,10 @@ def minimise(
     xp, no = namespace(pull), skipped & False
     own, shared = (pairs, None) if isinstance(pairs, OwnPairs) else (None, pairs)
     total, live = xp.summed(xp.dots(weights, scales, 1), 0), (weights > 0).astype(pull.dtype)
-    largest = scales.max(axis=1).max(axis=0)
+    row = xp.summed(xp.summed(weights, 1), 0) / weights[:, :, 0].size
+    mean_scale = total / (row * residuals[:, :, 0].size)
     task = _Task(
-        own, residuals, weights / total[None, None], live, scales, largest, pull / total[None]
+        own, residuals, weights / total[None, None], live, scales, mean_scale, pull / total[None]
     )
 
     # Every product starts on target, also that of a wild outlier.
@@ -81,9 +83,15 @@ def minimise(
     last = xp.iterate_draws(partial(_step, shared, logistic), first, task, dear=True)
     if logistic:
         return last.move, last.settled
-    row = xp.summed(xp.summed(weights, 1), 0) / weights[:, :, 0].size
     balanced = abs(pairs.sums(weights * last.below) + pull).max(axis=0) <= _IMBALANCE * row
-    return last.move, last.settled & balanced
+    gap = duality_gap(weights, last.below, last.above, residuals - pairs.fitted(last.move))
+    return last.move, last.settled & balanced & (gap <= ROUNDING * row * residuals[:, :, 0].size)
+
+
+def duality_gap(weights: Array, below: Array, above: Array, residuals: Array) -> Array:
+    """By draw. A pair adds nothing if it is on the fit, or counts wholly for its own side."""
+    xp = namespace(residuals)
+    return xp.summed(xp.dots(weights, xp.maximum(residuals * below, -residuals * above), 1), 0)
 
 
 def _step(shared: SharedPairs | None, logistic: bool, point: _Point, task: _Task) -> _Point:
@@ -126,11 +134,11 @@ def _step(shared: SharedPairs | None, logistic: bool, point: _Point, task: _Task
     if logistic:
         dual = primal = both
     settled = gap * (1 - both) + aim < last_gap
-    settled = settled & (abs(move).max(axis=0) < last_move * task.largest_scale)
+    settled = settled & (abs(move).max(axis=0) < last_move * task.mean_scale)
 
     # The last step goes all the way, on to the rows that the optimum passes through.
     move = point.move + xp.where(settled, 1, primal)[None] * move
-    bounded = abs(move).max(axis=0) < _UNBOUNDED * task.largest_scale
+    bounded = abs(move).max(axis=0) < _UNBOUNDED * task.mean_scale
     return _Point(
         move,
         below * (1 + dual[None, None] * d_below),

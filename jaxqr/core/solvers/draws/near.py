@@ -17,7 +17,7 @@ _TOLERANCE = 0.004
 _LEAST_SHARE_OF_PLAIN = 0.1
 _FIRST_RADIUS = 2  # bandwidths
 _THOROUGH_SCALE = 3  # standard errors, by which a residual may move
-_UNMOVED = 1e-11  # in the unit of y
+TIED = 1e-9  # in the unit of y: residuals so close are equal, and so small a move is none
 _LEAST_SHARE_OF_ROW = 0.05
 
 
@@ -140,7 +140,7 @@ def _checked(
 ) -> tuple[Array, Array]:
     """An exact draw may cross no pair beyond, and a smoothed one may hardly feel them."""
     # A draw that stays on a mass of ties is the fit itself, to the last digit.
-    move = move * (abs(move) > _UNMOVED)
+    move = move * (abs(move) > TIED)
     if near.beyond is None:
         return move, settled
     xp, (pairs, weights, standardise, reach) = namespace(move), near.beyond
@@ -155,7 +155,7 @@ def _checked(
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         signs = xp.sign(pairs.y[:, rows, None]) * (weights[:, rows] > 0)
-        crossed = (pairs.rows(rows).residuals(move) * signs).min(axis=1) < -_UNMOVED
+        crossed = (pairs.rows(rows).residuals(move) * signs).min(axis=1) < -TIED
         return (crossed.sum(axis=0),), ()
 
     cells = smoothed.ARRAYS_PER_PASS * standard[:, 0].size
