@@ -24,8 +24,8 @@ from jaxqr.weighting.draws import linear_response
 # Later attempts reach this much further. An exact draw takes this many times the pairs in its
 # second attempt, and from the first on a mass of ties.
 _SECOND_REACH, _THIRD_REACH, _MORE_EFFORT = 1.6, 4, 3
-# On more pairs than this, and more than there are rows, interior points are slower than pivots.
-_FEW_PAIRS = 2**14
+# On more pairs than this, and as many as there are rows, interior points are slower than pivots.
+_FEW_PAIRS = 2**13
 _THOROUGH_CELLS, _FEWEST_THOROUGH = 2**18, 8  # at a time
 # With more coefficients than this, the far units' covariance costs more than their multipliers.
 _MOST_JOINT_SCORES = 256
@@ -115,13 +115,14 @@ class Plan:
             move[:, draws], settled = solve(*given, kernel)
             left[draws] = ~settled
 
-        if left.any() and self.shared.effort < _MORE_EFFORT:
+        tied = self.shared.effort == _MORE_EFFORT
+        if left.any() and not tied:
             again = partial(solve_near, effort=_MORE_EFFORT)
             attempt(again, self.wider(place, _SECOND_REACH), np.flatnonzero(left))
         if left.any() and (kernel == "logistic" or self.problem.smoothing == "exact"):
-            widest, draws = self.wider(place, _THIRD_REACH), np.flatnonzero(left)
+            widest, draws = self.wider(place, 1 if tied else _THIRD_REACH), np.flatnonzero(left)
             pairs = widest.near.errors.size
-            if pairs <= max(len(self.base), _FEW_PAIRS):
+            if pairs < max(len(self.base), _FEW_PAIRS):
                 size = max(_THOROUGH_CELLS // pairs, _FEWEST_THOROUGH)
                 for some in np.array_split(draws, -(-len(draws) // size)):
                     attempt(solve_thoroughly, widest, some)
