@@ -127,7 +127,7 @@ def sample(design, rng):
     """A fit of y on x and d, and the true coefficients of both."""
     n = 2000 if design.startswith("aided") else 5000
     data = pd.DataFrame({"x": rng.normal(size=n), "d": 1.0 * (rng.random(n) < 0.3)})
-    data["group"], errors, truth, options = np.arange(n) // 10, rng.standard_t(3, n), [1, 1], {}
+    data["group"], errors, truth, options = np.arange(n) // 8, rng.standard_t(3, n), [1, 1], {}
     if design == "skewed x, growing spread, τ = 0.9":
         data["x"], options = np.exp(data.x), {"tau": 0.9}
         errors, truth = errors * (1 + data.x), [1 + stats.t(3).ppf(0.9), 1]
@@ -136,12 +136,12 @@ def sample(design, rng):
     if design == "lognormal weights in 10 strata":
         data["w"], options = rng.lognormal(size=n), {"weights": "w", "strata": np.arange(n) % 10}
         errors = errors + np.arange(n) % 10 - 4.5
-    if design == "aided, 200 clusters":
+    if design == "aided, 250 clusters":
         errors, options = errors + rng.normal(size=n)[data.group], {"cluster": "group"}
     data["y"] = data.x + data.d + errors
     if design.startswith("aided"):
         # Least squares on 10 n other rows, drawn from its normal law.
-        variance = 3 + (design == "aided, 200 clusters")
+        variance = 3 + (design == "aided, 250 clusters")
         cov = variance / (10 * n) * np.linalg.inv([[1, 0, 0.3], [0, 1, 0], [0.3, 0, 0.3]])
         coef = dict(
             zip(["Intercept", "x", "d"], rng.multivariate_normal([0, 1, 1], cov), strict=True)
@@ -166,7 +166,7 @@ DESIGNS = [
     "a floor at 0 near τ = 0.25",
     "aided",
     "aided, composite",
-    "aided, 200 clusters",
+    "aided, 250 clusters",
 ]
 
 

@@ -30,8 +30,10 @@ from jaxqr.runtime.blas import one_blas_thread
 MOST_DRAWS = 1_000_000
 _MOST_STORED = 250_000_000
 _QUIET_SECONDS = 5
-# Multipliers need so many rows, worth so many independent units, with so many in every stratum.
-MANY_ROWS, _MANY_UNITS, _MANY_IN_STRATUM = 5000, 200, 20
+# "auto" takes multipliers on so many rows, or on the second number where each draw would be
+# calibrated. They must be worth so many independent units in all, for each moment and each stratum.
+_MANY_ROWS, _MANY_AIDED_ROWS = 5000, 2000
+_MANY_UNITS, _UNITS_EACH = 200, 20
 _MOST_SCORES = 2**27  # held at once; further lines take another turn
 # Blocks depend on the problem alone, so no result depends on the machine. Small ones gain nothing
 # from threads, since their array operations are too short to free Python's lock.
@@ -72,25 +74,34 @@ def run_bootstrap(
 
 
 def _chosen_scheme(problem: Problem, fit: Estimate, lines: list[Line], scheme: str) -> str:
-    """Multipliers need independent units. On ties, a first-order correction does not hold."""
-    survey, aided = problem.design, problem.information is not None
-    if scheme not in ("auto", "multiplier"):
-        return scheme
-    if survey.crossed is not None or survey.periods is not None:
-        return without_multipliers(scheme)
-    if scheme == "multiplier" or np.count_nonzero(problem.weights) < MANY_ROWS:
-        return without_multipliers(scheme) if scheme == "auto" else scheme
-    codes = unit_codes(problem.weights, problem.clusters)
+    if problem.design.crossed is not None or problem.design.periods is not None:
+        return without_multipliers(scheme)  # which need independent units
+    if scheme == "auto":
+        return "multiplier" if _suits_multipliers(problem, fit, lines) else "pairs"
+    return scheme
+
+
+def _suits_multipliers(problem: Problem, fit: Estimate, lines: list[Line]) -> bool:
+    """Whether they are much faster than pairs, and their normal law and corrections hold."""
+    survey, codes = problem.design, unit_codes(problem.weights, problem.clusters)
     by_unit = np.bincount(codes, fit.weights)
-    # Few clusters are as quick to resample, unless every draw must be calibrated on all rows.
-    suits = effective_size(by_unit) >= _MANY_UNITS and (aided or len(by_unit) >= MANY_ROWS)
-    if suits and survey.strata is not None:
+    moments = 0 if fit.calibration is None else len(fit.calibration.multiplier)
+    # Resampling costs a number for each unit, and calibrating some for each row.
+    if np.count_nonzero(fit.weights if moments else by_unit) < (
+        _MANY_AIDED_ROWS if moments else _MANY_ROWS
+    ):
+        return False
+    if effective_size(by_unit) < max(_MANY_UNITS, _UNITS_EACH * moments):
+        return False
+    if survey.strata is not None:
         units = units_of(survey, codes, problem.weights, len(by_unit))
-        suits = units.peers[units.live].min() >= _MANY_IN_STRATUM
-    if suits and problem.smoothing == "exact" and (aided or survey.strata is not None):
-        residuals = (residuals_of(problem, line, float) for line in lines)
-        suits = not any(lies_on_ties(own, problem.X.shape[1]) for own in residuals)
-    return "multiplier" if suits else "pairs"
+        if units.peers[units.live].min() < _UNITS_EACH:
+            return False
+    if problem.smoothing != "exact" or (not moments and survey.strata is None):
+        return True
+    # A correction is linear in the rows' scores, which a mass of ties does not fix.
+    residuals = (residuals_of(problem, line, float) for line in lines)
+    return not any(lies_on_ties(own, problem.X.shape[1]) for own in residuals)
 
 
 def without_multipliers(scheme: str) -> str:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
@@ -42,7 +43,16 @@ class _OnDevices:
             return jax.vmap(self.function, (None, 0))(shared, indices)
 
         def on_device(shared: Any, batches: Array) -> Any:
-            return lax.map(lambda indices: one_batch(shared, indices), batches)
+            run = jax.jit(one_batch)
+            shapes = run.eval_shape(shared, batches[0])
+            results = jax.tree.map(lambda s: jnp.zeros((len(batches), *s.shape), s.dtype), shapes)
+
+            def next_batch(turn: Array, results: Any) -> Any:
+                found = run(shared, batches[turn])
+                return jax.tree.map(lambda whole, part: whole.at[turn].set(part), results, found)
+
+            # XLA would dissolve a loop that it knew to have one turn, and then round differently.
+            return lax.fori_loop(0, (batches[:, 0] >= 0).sum(), next_batch, results)
 
         mesh, split = Mesh(np.array(self.devices), ("items",)), PartitionSpec("items")
         return jax.shard_map(

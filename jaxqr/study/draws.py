@@ -15,7 +15,10 @@ from jaxqr.study.config import Estimator, Resampling
 # The draws of one replicate are made in blocks of about this many bytes.
 BLOCK_BYTES = 2**25
 # The simplex method holds several arrays of all rows at all levels, where Newton's holds one.
-_EXACT_COPIES = 3
+_SIMPLEX_COPIES, _EXACT_DRAW_COPIES = 3, 1.5
+# As much as a core's batch of replicates. One with draws then runs alone on a CPU, and its float32
+# sums round alike whatever the chunks and the cores.
+_LEAST_BYTES_WITH_DRAWS = 2**22
 
 
 def replicate_draws(
@@ -34,10 +37,12 @@ def replicate_draws(
 
 def estimator_footprint(estimator: Estimator, n: int, p: int, draws: int) -> tuple[int, int]:
     """Roughly, the bytes that a fit and any draws work through, and those held at once."""
-    fit = _draw_bytes(estimator, n, p)
-    copies = _EXACT_COPIES if estimator.smoothing == "exact" else 1
-    work = fit * (4 + draws * estimator.bootstrapped)
-    return work, copies * fit * (1 + _block(draws, fit) * estimator.bootstrapped)
+    fit, exact = _draw_bytes(estimator, n, p), estimator.smoothing == "exact"
+    work, memory = 4 * fit, fit * (_SIMPLEX_COPIES if exact else 1)
+    if not estimator.bootstrapped:
+        return work, memory
+    block = int(fit * _block(draws, fit) * (_EXACT_DRAW_COPIES if exact else 1))
+    return work + fit * draws, max(memory + block, _LEAST_BYTES_WITH_DRAWS)
 
 
 def _draw_bytes(estimator: Estimator, n: int, p: int) -> int:

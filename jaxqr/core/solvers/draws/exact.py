@@ -60,23 +60,40 @@ def solve_exact_draws(
     xp, slopes = namespace(pull), len(pull) - levels
     size = min(effort * round(_PAIRS_PER_INTERCEPT + _PAIRS_PER_SLOPE * slopes / levels), m)
     point = _approach(pairs, windows, error, *given)
-    residuals, widths = pairs.residuals(point), windows.last
-
     # The pairs of a mass of ties count as ever further away, so that other pairs get their turn.
-    queue = windows.tie_ranks[:, :, None] / (_SHARE_FOR_TIES * size)
-    distances = xp.maximum(abs(residuals) / widths, queue).astype(xp.float32)
-    chosen = xp.nearest_by_draw(distances + (weights == 0) * xp.float32(_NEVER), size)
-    below = (0.5 - residuals * (0.5 / xp.where(queue > 0.5, widths, _NO_WIDTH))).clip(0, 1)
+    queue, widths = windows.tie_ranks[:, :, None] / (_SHARE_FOR_TIES * size), windows.last
+    steepness = 0.5 / xp.where(queue > 0.5, widths, _NO_WIDTH)
+    cells = smoothed.ARRAYS_PER_PASS * pairs.split(point)[0].size
 
+    def below(residuals: Array, steepness: Array) -> Array:
+        return (0.5 - residuals * steepness).clip(0, 1)
+
+    def survey(rows: slice) -> tuple[tuple, tuple]:
+        block, own = pairs.rows(rows), weights[:, rows]
+        residuals = block.residuals(point)
+        distances = xp.maximum(abs(residuals) / widths[:, rows], queue[:, rows]).astype(xp.float32)
+        distances += (own == 0) * xp.float32(_NEVER)
+        return (block.sums(own * below(residuals, steepness[:, rows])),), (distances.mT,)
+
+    (sums,), (distances,) = xp.in_blocks(survey, m, cells)
+    chosen = xp.nearest_by_draw(distances.mT, size)
     few = pairs.own(chosen)
-    few_weights, few_below, few_residuals, few_widths = (
-        xp.take_along_axis(each, chosen, axis=1) for each in (weights, below, residuals, widths)
+    few_weights, few_y, few_widths, few_steepness = (
+        xp.take_along_axis(each, chosen, axis=1)
+        for each in (weights, pairs.y[:, :, None], widths, steepness)
     )
-    others = pull + pairs.sums(weights * below) - few.sums(few_weights * few_below)
+    few_residuals = few_y - few.fitted(point)
+    few_below = below(few_residuals, few_steepness)
+    others = pull + sums - few.sums(few_weights * few_below)
     move, settled = interior.minimise(few, few_residuals, few_widths, few_weights, others, skipped)
 
+    def gap_in(rows: slice) -> tuple[tuple, tuple]:
+        before, after = (pairs.rows(rows).residuals(each) for each in (point, point + move))
+        shares = below(before, steepness[:, rows])
+        return (interior.duality_gap(weights[:, rows], shares, 1 - shares, after),), ()
+
     # What the pairs left out add to the gap.
-    gap = interior.duality_gap(weights, below, 1 - below, pairs.residuals(point + move))
+    gap = xp.in_blocks(gap_in, m, cells)[0][0]
     gap -= interior.duality_gap(
         few_weights, few_below, 1 - few_below, few_residuals - few.fitted(move)
     )
