@@ -62,7 +62,7 @@ def change_in_loss(problem, bandwidth, weights, offset, start, end):
 
 def compare(fit, scheme):
     """For each refitted draw, what is wrong with it or "", and its distance in standard errors."""
-    problem, found = fit.solution.staged, fit.solution.staged_estimate
+    problem, found, _ = fit.solution.staged
     options = {"all_lines": True, "exact_intercepts": False}
     plan = Plan(problem, found, lines_of(problem, found), 0, scheme, **options)
     draws, block = plan.run(np.arange(DRAWS)), plan.shared.draw(np.arange(DRAWS))
