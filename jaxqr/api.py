@@ -27,10 +27,12 @@ from jaxqr.inputs.sample import (
     require_enough_rows,
     require_full_rank,
 )
-from jaxqr.inputs.sampling import Sampling
+from jaxqr.inputs.sampling import SamplingArguments
 from jaxqr.results.fit import Fit
 from jaxqr.results.penalised.options import Request, request_of
 from jaxqr.runtime.limits import check_size, penalised_width
+from jaxqr.weighting.empirical_likelihood import aid_in, steps_of
+from jaxqr.weighting.steps import weigh
 
 if TYPE_CHECKING:
     from jaxqr.results.penalised.path import Path
@@ -101,8 +103,8 @@ def rq(
     """
     return _fit(
         formula, data, arguments.quantile_levels(tau, "tau"),
-        Sampling(weights, cluster, strata, replicate_weights, subset, time), aux, bandwidth,
-        Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
+        SamplingArguments(weights, cluster, strata, replicate_weights, subset, time), aux,
+        bandwidth, Settings(se, draws, seed), kernel, adjusted, intercept, _callers_variables(),
         composite=False, several=np.ndim(tau) > 0,
         request=request_of(penalty, strength, free, standardize, folds),
     )  # fmt: skip
@@ -146,8 +148,8 @@ def cqr(
     taus = arguments.composite_levels(levels)
     return _fit(
         formula, data, taus,
-        Sampling(weights, cluster, strata, replicate_weights, subset, time), aux, bandwidth,
-        Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
+        SamplingArguments(weights, cluster, strata, replicate_weights, subset, time), aux,
+        bandwidth, Settings(se, draws, seed), kernel, adjusted, True, _callers_variables(),
         composite=True, several=True, level_weights=weighting.checked(level_weights, levels, taus),
         request=request_of(penalty, strength, free, standardize, folds),
     )  # fmt: skip
@@ -190,7 +192,7 @@ def path(
     taus = arguments.composite_levels(levels) if composite else taus
     return _fit(
         formula, data, taus,
-        Sampling(weights, cluster, strata, replicate_weights, subset, time), aux,
+        SamplingArguments(weights, cluster, strata, replicate_weights, subset, time), aux,
         ("auto" if composite else 0) if bandwidth is None else bandwidth,
         Settings(None, _DRAWS, 0), kernel, adjusted, intercept, _callers_variables(),
         composite=composite, several=composite,
@@ -208,7 +210,7 @@ def _fit(
     formula: Any,
     data: Any,
     taus: np.ndarray,
-    sampling: Sampling,
+    sampling: SamplingArguments,
     aux: Any,
     bandwidth: float | str,
     settings: Settings,
@@ -261,9 +263,7 @@ def _fit(
     if aux is not None:
         from jaxqr.auxiliary.resolution import resolve
 
-        resolved = resolve(
-            aux, frame, base_weights, sample.rows.clusters, adjusted, sample.rows.survey
-        )
+        resolved = resolve(aux, frame, base_weights, sample.rows.sampling, adjusted)
         sample.notes, sample.theta_names = resolved.notes, tuple(resolved.theta_names)
     problem = Problem(
         sample.X,
@@ -271,23 +271,26 @@ def _fit(
         taus,
         base_weights,
         bandwidth=width,
-        clusters=sample.rows.clusters,
-        information=None if resolved is None else resolved.information,
+        sampling=sample.rows.sampling,
+        steps=steps_of(resolved and resolved.information),
         level_weights=None if isinstance(level_weights, str) else level_weights,
         composite=composite,
         intercept=sample.design.intercept,
         smoothing=smoothing,
         kernel=kernel,
-        survey=sample.rows.survey,
         factor=factor,
     )
     settings = _checked(settings, problem)
     if request is not None:
+        from jaxqr.results.penalised.model import model_of
         from jaxqr.results.penalised.path import penalise, with_optimal_levels
 
-        if isinstance(level_weights, str):
-            problem = with_optimal_levels(sample, problem, resolved, settings, request)
-        return penalise(sample, problem, resolved, settings, request, several)
+        with np.errstate(all="ignore"):
+            results = weigh(problem.steps, problem.weights)
+        _require_weights(results, problem, resolved)
+        model = model_of(sample, problem, settings, request.penalty(sample), results)
+        model = with_optimal_levels(model) if isinstance(level_weights, str) else model
+        return penalise(model, request, several)
 
     solution = _solved(problem, sample, absorbed, resolved)
     sample = replace(sample, X=solution.problem.X, borrowed=False, absorption=None)
@@ -323,13 +326,17 @@ def _solved(problem: Problem, sample: Sample, absorbed: Sample, resolved: Any) -
     else:
         solution = _solved_as_effects(problem, absorbed, absorption.codes)
     estimate = solution.estimate
-    if resolved is not None and estimate.calibration is not None and estimate.calibration.status:
-        from jaxqr.auxiliary.infeasible import infeasible_error
-
-        raise infeasible_error(resolved, problem)
+    _require_weights(estimate.steps, problem, resolved)
     if estimate.status != Status.OK:
         raise JaxqrError(f"the fit failed: {Status(int(estimate.status)).remedy}")
     return solution
+
+
+def _require_weights(results: tuple, problem: Problem, resolved: Any) -> None:
+    if (aid := aid_in(problem.steps, results, problem.weights)) and aid.calibration.status:
+        from jaxqr.auxiliary.infeasible import infeasible_error
+
+        raise infeasible_error(resolved, aid.before)
 
 
 def _solved_as_effects(problem: Problem, absorbed: Sample, codes: np.ndarray) -> Solution:

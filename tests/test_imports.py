@@ -13,7 +13,9 @@ PACKAGE = Path(__file__).parents[1] / "jaxqr"
 LAYERS = [
     {"errors", "machine"},
     {"core", "tomlfile", "datasets", "report"},
-    {"runtime", "weighting", "estimation"},
+    {"runtime"},
+    {"weighting"},
+    {"estimation"},
     {"inference"},
     {"inputs", "auxiliary", "results", "storage", "sample_quantile"},
     {"api"},

@@ -18,13 +18,14 @@ import numpy as np
 from jax.experimental.topologies import get_topology_desc
 
 from jaxqr.core.numerics import traced
+from jaxqr.core.numerics.rows import padded_size
 from jaxqr.estimation.blocks import run_block
 from jaxqr.estimation.estimator import estimate
 from jaxqr.estimation.lines import lines_of
 from jaxqr.estimation.plan import Plan
 from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.solution import solve
-from jaxqr.runtime import staging
+from jaxqr.runtime.records import padded
 from jaxqr.study import config, configured, runner
 
 # An H100 SXM, in the terms of XLA's GpuTargetConfigProto.
@@ -74,7 +75,7 @@ def solved(rows, smoothing, taus=(0.9,)):
 
 
 def fit(*arguments):
-    problem = staging.padded(solved(*arguments).staged)
+    problem = padded(solved(*arguments).staged.problem, padded_size(arguments[0]))
     return Program(partial(estimate, slopes_only=True), (problem,))
 
 

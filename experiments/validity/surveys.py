@@ -191,7 +191,7 @@ def against_r(run, options):
         formula = "api00 ~ meals + ell + np.log(enroll)"
         fit = jaxqr.rq(formula, rows, 0.37, "pw", se="replicate", replicate_weights=published)
         worst = np.abs(fit.bse / np.array(case.errors.split(), float) - 1).max()
-        return [f"`{case.data}`", case.type, len(fit.problem.survey.scales), f"{worst:.0e}"]
+        return [f"`{case.data}`", case.type, len(fit.problem.sampling.scales), f"{worst:.0e}"]
 
     cases = pd.read_csv(options.folder / "replicates.csv").itertuples()
     header = ["sample", "type", "replicates", "greatest relative difference"]

@@ -11,7 +11,7 @@ from jaxqr.auxiliary.source import Conditions, covariance_root
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs.formula.design import FormulaDesign
 from jaxqr.inputs.sample import formula_rows
-from jaxqr.inputs.sampling import Sampling
+from jaxqr.inputs.sampling import SamplingArguments
 from jaxqr.runtime.triangular import first_dependence
 from jaxqr.weighting.moments import RegressionMoments
 
@@ -26,7 +26,12 @@ class OutsideFit(NamedTuple):
 
 
 def fit_outside(
-    formula: str, data: Any, family: str, tau: float, exposure: str | None, sampling: Sampling
+    formula: str,
+    data: Any,
+    family: str,
+    tau: float,
+    exposure: str | None,
+    sampling: SamplingArguments,
 ) -> OutsideFit:
     extra = [exposure] if exposure else []
     plan, columns, labels, drawn = formula_rows(formula, data, sampling, extra, {}, extra)
@@ -42,11 +47,11 @@ def fit_outside(
     rows = Regression(X, y, design.intercept, shares).per_unit(exposure, columns)
     refuse_dependent(rows, terms, "in the outside regression", f"drop it from {formula!r}")
     if family == "quantile":
-        found = families.fit_quantile(rows, tau, drawn.clusters, drawn.survey)
+        found = families.fit_quantile(rows, tau, drawn.sampling)
         theta, root = found.theta, rows.centring @ covariance_root(found.centred_covariance)
     else:
         solved = likelihood_equations(rows, design, terms, family, np.full(len(terms), np.nan))
-        theta, root = solved.theta, solved.root_from_design(shares, drawn.clusters, drawn.survey)
+        theta, root = solved.theta, solved.root_from_design(shares, drawn.sampling)
         root = root * np.sqrt(count / (count - len(terms)))
     return OutsideFit(pd.Series(theta, terms), root, design, plan.columns, y, X)
 

@@ -10,8 +10,8 @@ from jaxqr.core.numerics import eager
 from jaxqr.core.pilot import usual_rate
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.sampling import INDEPENDENT, Sampling
 from jaxqr.estimation.solution import solve
-from jaxqr.estimation.survey import Survey
 from jaxqr.inference.assessment import Assessment
 from jaxqr.inference.methods import Settings
 from jaxqr.inputs import frames
@@ -144,18 +144,15 @@ class QuantileFit(NamedTuple):
     scale: float
 
 
-def fit_quantile(
-    rows: Regression, tau: float, clusters: np.ndarray | None = None, survey: Survey | None = None
-) -> QuantileFit:
+def fit_quantile(rows: Regression, tau: float, sampling: Sampling = INDEPENDENT) -> QuantileFit:
     centred = rows.instruments[:, int(rows.intercept) :]
     problem = Problem(
         centred,
         rows.y,
         np.array([tau]),
         rows.shares,
-        clusters=clusters,
+        sampling=sampling,
         intercept=rows.intercept,
-        survey=survey,
     )
     solution, back = solve(problem), rows.centring
     found = solution.estimate

@@ -6,11 +6,10 @@ from jaxqr.auxiliary.resolution import Resolved
 from jaxqr.core.el import solve_el
 from jaxqr.core.status import Status
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.problem import Problem
 from jaxqr.weighting.calibration import calibrate
 
 
-def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
+def infeasible_error(resolved: Resolved, weights: np.ndarray) -> JaxqrError:
     """Why calibration failed, naming a smallest set of moments that no weights can meet."""
     information, names = resolved.information, np.array(resolved.moment_names)
     remedy = (
@@ -30,7 +29,7 @@ def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
     with np.errstate(all="ignore"):
 
         def unreachable(chosen: np.ndarray) -> bool:
-            return bool(solve_el(g * chosen, problem.weights).status != Status.OK)
+            return bool(solve_el(g * chosen, weights).status != Status.OK)
 
         if not information.adjusted and unreachable(settled):
             for j in np.flatnonzero(settled)[::-1]:
@@ -40,7 +39,7 @@ def infeasible_error(resolved: Resolved, problem: Problem) -> JaxqrError:
                 f"no weights on these {len(g)} rows can meet {_listed(names[settled])} at once: "
                 f"together they are out of the sample's reach. {remedy}"
             )
-        status = Status(int(calibrate(information, problem.weights).status))
+        status = Status(int(calibrate(information, weights).status))
 
     unknown = _listed([resolved.theta_names[j] for j in information.free] or ["θ"])
     if status == Status.SINGULAR and resolved.guessed:

@@ -19,7 +19,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.inputs import arguments
 from jaxqr.inputs.formula.design import FormulaDesign
 from jaxqr.inputs.formula.plan import FormulaPlan, build
-from jaxqr.inputs.sampling import Sampling
+from jaxqr.inputs.sampling import SamplingArguments
 from jaxqr.runtime.blas import one_blas_thread
 from jaxqr.weighting.moments import RegressionMoments
 
@@ -115,7 +115,7 @@ class ExternalRegression(Source):
             others = exposure, weights, cluster, strata, survey
             plain = family == "linear" and all(each is None for each in others)
             return Deferred(cls.fit, (formula, data, includes_sample, plain), {})  # type: ignore[return-value]
-        sampling = Sampling(weights, cluster, strata)
+        sampling = SamplingArguments(weights, cluster, strata)
         found = equations.fit_outside(formula, data, family, level, exposure, sampling)
         terms = found.coefficients.index
         fitted = cls(

@@ -15,7 +15,7 @@ from jaxqr.auxiliary.source import Conditions, Source, principal_axes
 from jaxqr.core.numerics import namespace
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.survey import Survey, covariance_of_sum
+from jaxqr.estimation.sampling import INDEPENDENT, Sampling, covariance_of_sum
 from jaxqr.inputs import frames
 from jaxqr.weighting.calibration import Information
 from jaxqr.weighting.moments import StackedMoments
@@ -40,11 +40,10 @@ def resolve(
     aux: Any,
     frame: pd.DataFrame,
     weights: np.ndarray,
-    clusters: np.ndarray | None = None,
+    sampling: Sampling = INDEPENDENT,
     adjusted: bool = False,
-    survey: Survey | None = None,
 ) -> Resolved:
-    """Apply `aux` to the sample's complete rows. `clusters` are integer codes."""
+    """Apply `aux` to the sample's complete rows."""
     sources, shares = _sources(aux), weights / weights.sum()
     available = frames.column_names(frame)
     for name in columns_of(sources, available):
@@ -59,8 +58,8 @@ def resolve(
                 f"the {source.nobs:g} outside rows cannot include the sample's {len(shares)}; "
                 f"correct nobs, or drop includes_sample"
             )
-    alike = clusters is None and not survey and np.ptp(shares) == 0
-    information = information_of(sources, parts, shares, alike, clusters, survey)
+    alike = sampling.is_simple and np.ptp(shares) == 0
+    information = information_of(sources, parts, shares, alike, sampling)
     information = replace(information, adjusted=bool(adjusted))
 
     kept = distinct_moments(information, parts, shares)
@@ -83,8 +82,7 @@ def information_of(
     parts: list[Conditions],
     shares: np.ndarray,
     rows_alike: bool,
-    clusters: np.ndarray | None = None,
-    survey: Survey | None = None,
+    sampling: Sampling = INDEPENDENT,
 ) -> Information:
     """From the sources' conditions, traced or not. Rows are alike if independent and unweighted."""
     xp, (independent, shared) = namespace(shares), outside_roots(sources, parts, shares)
@@ -108,7 +106,7 @@ def information_of(
             for source, part in zip(sources, parts, strict=True)
             if _is_estimated(source, part) and not source.includes_sample
         ]
-        worth = effective_rows(xp.hstack(weighed), shares, clusters, survey)
+        worth = effective_rows(xp.hstack(weighed), shares, sampling)
         information = replace(information, effective_rows=worth)
     return information
 
@@ -139,9 +137,7 @@ def _sources(aux: Any) -> list[Source]:
     return sources
 
 
-def effective_rows(
-    g: np.ndarray, shares: np.ndarray, clusters: np.ndarray | None, survey: Survey | None
-) -> np.ndarray:
+def effective_rows(g: np.ndarray, shares: np.ndarray, sampling: Sampling) -> np.ndarray:
     """How many independent rows would give the moments' means their variance (Rao and Scott).
 
     This is the weight of the sample against an outside estimate.
@@ -151,7 +147,7 @@ def effective_rows(
     totals = shares[:, None] * (g @ (axes / spreads / sizes[:, None]))
     if totals.size == 0:
         return np.asarray(effective_size(shares))
-    variance = covariance_of_sum(totals, shares, clusters, survey).diagonal().mean()
+    variance = covariance_of_sum(totals, sampling).diagonal().mean()
     xp = namespace(variance)
     return xp.asarray(1 / xp.maximum(variance, 1 / (shares > 0).sum()))
 

@@ -14,7 +14,7 @@ from jaxqr.core.numerics import eager, namespace
 from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.survey import Survey, covariance_of_sum
+from jaxqr.estimation.sampling import Sampling, covariance_of_sum
 from jaxqr.inputs import frames
 from jaxqr.runtime.triangular import triangular_factor
 from jaxqr.storage.format import Stored
@@ -55,14 +55,12 @@ class Conditions:
         root = self._linearised(self.values(), shares)[1]
         return root / namespace(root).sqrt(nobs * self.oversampling).reshape(-1, 1)
 
-    def root_from_design(
-        self, shares: np.ndarray, clusters: np.ndarray | None, survey: Survey | None
-    ) -> np.ndarray:
+    def root_from_design(self, shares: np.ndarray, sampling: Sampling) -> np.ndarray:
         """A root of the covariance of θ's estimate from these very rows, as they were drawn."""
         g = self.values()
         whitening, root = self._linearised(g, shares)
         totals = shares[:, None] * (g @ whitening)
-        return root @ covariance_root(covariance_of_sum(totals, shares, clusters, survey))
+        return root @ covariance_root(covariance_of_sum(totals, sampling))
 
     def pooled(self, shares: np.ndarray, nobs: float) -> "Conditions":
         """With θ moved towards the sample's own estimate, as far as the sample outweighs `nobs`.

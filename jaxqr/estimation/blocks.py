@@ -12,7 +12,7 @@ from jaxqr.core.numerics import Array, namespace, noise, pytree
 from jaxqr.core.solvers.draws.near import Near, solve_near
 from jaxqr.core.status import Status
 from jaxqr.core.weighted import weighted_quantiles
-from jaxqr.estimation.bootstrap import Solved, as_draws, joined, resample, sampling_of
+from jaxqr.estimation.bootstrap import Solved, as_draws, joined, resample
 from jaxqr.estimation.lines import Line
 from jaxqr.estimation.multipliers import Multipliers
 from jaxqr.estimation.problem import Draws, Estimate, Problem
@@ -64,10 +64,11 @@ class Shared:
         if self.multipliers is not None:
             factors, gradients = self.multipliers.draw(noise.draw_seed(self.seed, numbers))
         else:
-            if self.problem.information is None:
-                factors = unit_factors(sampling_of(self.problem), self.seed, numbers, self.scheme)
+            problem, which = self.problem, (self.seed, numbers, self.scheme)
+            if problem.steps:
+                factors, status = resample(problem, self.fit, *which)
             else:
-                factors, status = resample(self.problem, self.fit, self.seed, numbers, self.scheme)
+                factors = unit_factors(problem.weights, problem.sampling, *which)
             factors = factors.astype(self.totals.dtype, copy=False)
             gradients = self.transform @ (self.totals.T @ factors)
         return Factors(factors, gradients.reshape(len(self.lines), -1, len(numbers)), status)

@@ -13,8 +13,8 @@ from jaxqr.core.status import Status, first_failure
 from jaxqr.estimation.estimator import WORKING_TOLERANCE, fit_levels
 from jaxqr.estimation.lines import Line, all_rows, lines_of, working_type
 from jaxqr.estimation.problem import Draws, Estimate, Problem
-from jaxqr.estimation.resamples import REPLICATES, Sampling, draw_weights
-from jaxqr.weighting.draws import Reweighted, calibrate_draws
+from jaxqr.estimation.resamples import REPLICATES, draw_weights
+from jaxqr.weighting.steps import Reweighted, redo
 
 Solved = tuple[Array, Array, Array]  # a line's intercepts, slopes and status
 
@@ -27,19 +27,13 @@ def bootstrap_draws(
     return as_draws(fit, weighted, *solve_draws(problem, fit, weights))
 
 
-def sampling_of(problem: Problem) -> Sampling:
-    return Sampling(problem.weights, problem.clusters, problem.survey)
-
-
 def resample(
     problem: Problem, fit: Estimate, seed: Array, numbers: Array, scheme: str
 ) -> Reweighted:
     """The draws' weights, with the fit's weighting redone in each of them."""
-    weights = draw_weights(sampling_of(problem), seed, numbers, scheme)
-    if problem.information is None or fit.calibration is None:
-        return Reweighted(weights, namespace(weights).zeros(len(numbers), "int32"))
+    weights = draw_weights(problem.weights, problem.sampling, seed, numbers, scheme)
     seeds = None if scheme == REPLICATES else noise.draw_seed(seed, numbers)
-    return calibrate_draws(problem.information, fit.calibration, weights, seeds)
+    return redo(problem.steps, fit.steps, weights, seeds)
 
 
 def solve_draws(problem: Problem, fit: Estimate, weights: Array) -> tuple[Array, Array]:

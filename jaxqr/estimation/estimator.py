@@ -1,4 +1,4 @@
-"""The one estimator: calibrate the weights, choose the bandwidth, fit the levels."""
+"""The one estimator: weigh the rows, choose the bandwidth, fit the levels."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.core.status import first_failure
 from jaxqr.core.weighted import weighted_quantiles
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.weighting.calibration import Calibration, Information, calibrate
+from jaxqr.weighting.steps import Step, outcome, weigh
 
 # In standard errors, for bootstrap draws and for fits to many rows, where each step is dear.
 WORKING_TOLERANCE = 1e-4
@@ -28,17 +28,21 @@ def estimate(
     `slopes_only` spares a sort, and leaves the intercepts of a smoothed composite fit smoothed.
     A `solver` stands in for `fit_levels`.
     """
-    return estimate_each(problem, [problem.information], slopes_only, solver)[0]
+    return estimate_each(problem, [problem.steps], slopes_only, solver)[0]
 
 
 def estimate_each(
     problem: Problem,
-    informations: list[Information | None],
+    weightings: list[tuple[Step, ...]],
     slopes_only: bool = False,
     solver: Callable | None = None,
 ) -> list[Estimate]:
-    """One fit for each of `informations`. They share a pilot, and one compiled solver."""
+    """One fit for each of the `weightings`. They share a pilot, and one compiled solver."""
     data = as_data(problem.X, problem.y, problem.taus, problem.weights)
+    results = [weigh(steps, data.weights) for steps in weightings]
+    outcomes = [outcome(each, data.weights) for each in results]
+    if results[0]:  # a row that a step leaves out may hold anything
+        data = as_data(*data[:3], problem.weights * (outcomes[0].weights != 0))
     xp, start = namespace(data.y), fit_pilot(data, problem.intercept, problem.smoothing != "auto")
     if problem.smoothing == "auto":
         bandwidth = bandwidth_rule(start.scale, data)
@@ -52,21 +56,17 @@ def estimate_each(
         exact = fit.intercepts if slopes_only else exact_intercepts(problem, weighted, *fit[:2])
         return fit._replace(intercepts=exact), unique, fit.intercepts - exact
 
-    calibrations = [calibrate(each, data.weights) if each else None for each in informations]
-    weightings = [(each or data).weights for each in calibrations]
-    fits = xp.for_all(fit_with, weightings)
+    fits = xp.for_all(fit_with, [each.weights for each in outcomes])
 
-    def finish(place: int, calibration: Calibration | None) -> Estimate:
-        (fit, unique, shifts), weights = fits[place], weightings[place]
-        status = fit.status
-        if calibration is not None:
-            status = first_failure((calibration.status != 0, calibration.status), (True, status))
+    def finish(place: int) -> Estimate:
+        (fit, unique, shifts), (weights, weighted) = fits[place], outcomes[place]
+        status = first_failure((weighted != 0, weighted), (True, fit.status))
         coefficients = xp.void_unless(status == 0, problem.join(fit.intercepts, fit.slopes))
         return Estimate(
-            coefficients, weights, bandwidth, start.scale, unique, status, calibration, shifts
+            coefficients, weights, bandwidth, start.scale, unique, status, results[place], shifts
         )
 
-    return [finish(*each) for each in enumerate(calibrations)]
+    return list(map(finish, range(len(weightings))))
 
 
 def fit_tolerance(data: Data) -> float | None:

@@ -1,8 +1,8 @@
 """The multiplier bootstrap: exponential weights, of which most are never drawn.
 
 The loss is linear in the units that have no row near the fit, so a draw needs only their weighted
-sum of scores. That sum is drawn at once from its normal law. Calibration and strata enter to first
-order, as corrections to the units' scores.
+sum of scores. That sum is drawn at once from its normal law. Weighting steps and strata enter to
+first order, as corrections to the units' scores.
 """
 
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr.core.numerics import Array, eager, namespace, noise
-from jaxqr.estimation.resamples import Sampling
-from jaxqr.estimation.survey import unit_codes, units_of, within_strata
-from jaxqr.weighting.draws import Response
+from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.strata import within_strata
+from jaxqr.weighting.steps import pull_back
 
 
 class Multipliers(NamedTuple):
@@ -39,27 +39,19 @@ def unit_totals(values: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
 
 
 def multipliers(
-    sampling: Sampling,
-    scores: np.ndarray,
-    transform: np.ndarray,
-    own: np.ndarray,
-    response: Response | None,
+    problem: Problem, fit: Estimate, scores: np.ndarray, transform: np.ndarray, own: np.ndarray
 ) -> Multipliers:
     """For the gradient `transform` @ Σ scores, with multipliers for the `own` units."""
-    (weights, clusters, survey), dtype = sampling, scores.dtype
-    influences, outside = unit_totals(scores, clusters), np.zeros((len(transform), 0))
-    gradient = influences.sum(axis=0)
-    if response is not None:
-        effects = response.response.T.astype(dtype) @ scores
-        taken = effects.T @ unit_totals(response.moments.astype(dtype), clusters).T
-        influences, outside = influences - taken.T, -effects.T @ response.outside
-    if survey is not None and survey.strata is not None:
-        sampled = units_of(survey, unit_codes(weights, clusters), weights, len(influences))
+    sampling, dtype, gradient = problem.sampling, scores.dtype, scores.sum(axis=0, dtype=float)
+    scores, outside = pull_back(problem.steps, fit.steps, problem.weights, scores)
+    influences = unit_totals(scores, sampling.clusters)
+    if sampling.strata is not None:
+        sampled = sampling.stratified(problem.weights)
         influences = np.where(
             sampled.live[: len(influences), None], within_strata(influences, sampled), 0
         )
 
-    covariance = outside @ outside.T
+    covariance = outside.T @ outside.astype(float)
     if not own.all():
         covariance += eager.gram(influences, (~own).astype(dtype))
     values, axes = np.linalg.eigh(transform @ covariance @ transform.T)

@@ -12,14 +12,13 @@ import numpy as np
 from jaxqr.core.numerics import Array, eager
 from jaxqr.core.solvers.draws.near import Near, solve_near, solve_thoroughly
 from jaxqr.estimation.blocks import Factors, Reduced, Shared, run_block
-from jaxqr.estimation.bootstrap import Solved, refit, sampling_of
+from jaxqr.estimation.bootstrap import Solved, refit
 from jaxqr.estimation.distances import distances_of, residuals_of
 from jaxqr.estimation.lines import Line, shares_below, working_type
 from jaxqr.estimation.multipliers import multipliers, unit_totals
 from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.reduction import lies_on_ties, near_pairs
 from jaxqr.estimation.resamples import block_length
-from jaxqr.weighting.draws import linear_response
 
 # Later attempts reach this much further. An exact draw takes this many times the pairs in its
 # second attempt, and from the first on a mass of ties.
@@ -45,8 +44,8 @@ class Plan:
         all_lines: bool,
         exact_intercepts: bool,
     ) -> None:
-        # Calibrated draws come as whole weights, and all others as factors on the fit's.
-        whole = problem.information is not None and scheme != "multiplier"
+        # Reweighted draws come as whole weights, and all others as factors on the fit's.
+        whole = bool(problem.steps) and scheme != "multiplier"
         self.problem, self.fit = problem, fit
         self.base = np.ones(len(problem.y)) if whole else fit.weights
         residuals = [residuals_of(problem, line, working_type(problem)) for line in lines]
@@ -60,7 +59,7 @@ class Plan:
             near_pairs(problem, fit, *each) for each in zip(lines, self.distances, strict=True)
         ]
 
-        units, transform = sampling_of(problem).units, np.kron(np.eye(len(lines)), of_line)
+        units, transform = problem.sampling.drawn_together, np.kron(np.eye(len(lines)), of_line)
         units = None if whole else units
         self.slots, drawn = np.arange(len(problem.y)) if units is None else units, None
         if scheme == "multiplier":
@@ -68,10 +67,7 @@ class Plan:
             own = np.full(self.slots.max() + 1, everyone)
             for _, rows in found:
                 own[self.slots[rows]] = True
-            response = None
-            if problem.information is not None and fit.calibration is not None:
-                response = linear_response(problem.information, fit.calibration)
-            drawn = multipliers(sampling_of(problem), scores, transform, own, response)
+            drawn = multipliers(problem, fit, scores, transform, own)
             self.slots = np.where(own, own.cumsum() - 1, np.count_nonzero(own))[self.slots]
         tied = problem.smoothing == "exact" and any(
             lies_on_ties(r, problem.X.shape[1]) for r in residuals
@@ -176,11 +172,11 @@ def _scores(
 
 
 def _noise(problem: Problem, scores: np.ndarray) -> np.ndarray:
-    """About the covariance of the draws' gradients, before strata and calibration lower it."""
-    survey, groupings = problem.design, [problem.clusters]
-    if survey.crossed is not None:
-        groupings += [survey.crossed, None]
-    if survey.periods is not None:
-        groupings = [survey.periods // block_length(survey)]
+    """About the covariance of the draws' gradients, before strata and weighting steps change it."""
+    sampling, groupings = problem.sampling, [problem.sampling.clusters]
+    if sampling.crossed is not None:
+        groupings += [sampling.crossed, None]
+    if sampling.periods is not None:
+        groupings = [sampling.periods // block_length(sampling)]
     totals = [unit_totals(scores, each) for each in groupings]
     return np.sum([each.T @ each for each in totals], axis=0)

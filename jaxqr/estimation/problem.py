@@ -1,12 +1,13 @@
 """What is to be estimated, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxqr.core.numerics import Array, namespace, pytree
 from jaxqr.estimation.options import Smoothing
-from jaxqr.estimation.survey import Survey
-from jaxqr.weighting.calibration import Calibration, Information
+from jaxqr.estimation.sampling import INDEPENDENT, Sampling
+from jaxqr.runtime.records import STATIC, ByRow, ZeroPadded
+from jaxqr.weighting.steps import Step
 
 
 @pytree
@@ -18,31 +19,21 @@ class Problem:
     for a composite fit, `[b_1, β_1, b_2, β_2, …]` for separate levels.
     """
 
-    X: Array  # (n, p), without an intercept column
-    y: Array  # (n,)
+    X: ByRow[Array]  # (n, p), without an intercept column
+    y: ByRow[Array]
     taus: Array  # (K,), increasing
-    weights: Array  # (n,) base weights, on any scale
+    weights: ZeroPadded[Array]  # the base weights, on any scale
     bandwidth: Array = 0.0  # read only where `smoothing` is "given"
-    clusters: Array | None = None  # (n,) integer codes 0 … G − 1
-    information: Information | None = None
+    sampling: ByRow[Sampling] = INDEPENDENT
+    steps: ByRow[tuple[Step, ...]] = ()  # from the base weights to those that are fitted with
     level_weights: Array | None = None  # (K,) of a composite fit, with mean 1
-    composite: bool = field(default=False, metadata={"static": True})
-    intercept: bool = field(default=True, metadata={"static": True})
-    smoothing: Smoothing = field(default="exact", metadata={"static": True})
-    kernel: str = field(default="logistic", metadata={"static": True})
+    composite: bool = field(default=False, metadata=STATIC)
+    intercept: bool = field(default=True, metadata=STATIC)
+    smoothing: Smoothing = field(default="exact", metadata=STATIC)
+    kernel: str = field(default="logistic", metadata=STATIC)
     # A promise that X's columns lie around 0, which spares the solvers a copy of X.
-    centred: bool = field(default=False, metadata={"static": True})
-    survey: Survey | None = None
-    factor: Array | None = None  # (n,) codes of a factor whose levels each have an effect
-
-    @property
-    def sampling(self) -> Survey:
-        return self.design._replace(clusters=self.clusters)
-
-    @property
-    def design(self) -> Survey:
-        """The `survey`, or one with nothing in it."""
-        return self.survey or Survey()
+    centred: bool = field(default=False, metadata=STATIC)
+    factor: ByRow[Array | None] = None  # codes of a factor whose levels each have an effect
 
     def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Intercepts (…, K) and slopes (…, K, p) of flat coefficients (…, size)."""
@@ -72,7 +63,7 @@ class Estimate(NamedTuple):
     scale: Array  # a robust scale of the residuals
     unique: Array  # (K,) False where an exact optimum may be one of many
     status: Array
-    calibration: Calibration | None
+    steps: tuple[Any, ...] = ()  # the result of each of the problem's
     # (K,) the intercepts that the smoothed composite loss chose, less the exact ones reported
     smoothing_shifts: Array = 0.0
     effects: Array | None = None  # (levels of the factor, K), or one column for a composite fit

@@ -1,67 +1,49 @@
 """The weights of bootstrap draws, from the sampling design: a matrix of rows by draws."""
 
-from typing import NamedTuple
-
 from jaxqr.core.numerics import Array, namespace, noise
-from jaxqr.estimation.survey import Survey, unit_codes, units_of
+from jaxqr.estimation.sampling import Sampling
+from jaxqr.estimation.strata import unit_codes
 
 REPLICATES = "replicates"  # the scheme whose draws are a survey's own replicate weights
 
 
-class Sampling(NamedTuple):
-    """How the rows were drawn. Rows of zero weight must come last."""
-
-    weights: Array
-    clusters: Array | None = None
-    survey: Survey | None = None
-
-    @property
-    def units(self) -> Array | None:
-        """Each row's line in `unit_factors`; None where that has a line for each row."""
-        survey = self.survey or Survey()
-        if survey.crossed is not None or survey.replicates is not None:
-            return None
-        return self.clusters if survey.periods is None else survey.periods
-
-
-def draw_weights(sampling: Sampling, seed: Array, numbers: Array, scheme: str) -> Array:
+def draw_weights(
+    weights: Array, sampling: Sampling, seed: Array, numbers: Array, scheme: str
+) -> Array:
     """(n, draws): the base weights times the factors of the draws with these numbers.
 
-    `seed` is an unsigned 64-bit integer. A draw depends on it and on its own number alone.
+    Rows of zero weight must come last. `seed` is an unsigned 64-bit integer. A draw depends on it
+    and on its own number alone.
     """
-    factors = unit_factors(sampling, seed, numbers, scheme)
-    return sampling.weights[:, None] * (
-        factors if sampling.units is None else factors[sampling.units]
-    )
+    factors, units = unit_factors(weights, sampling, seed, numbers, scheme), sampling.drawn_together
+    return weights[:, None] * (factors if units is None else factors[units])
 
 
-def unit_factors(sampling: Sampling, seed: Array, numbers: Array, scheme: str) -> Array:
+def unit_factors(
+    weights: Array, sampling: Sampling, seed: Array, numbers: Array, scheme: str
+) -> Array:
     """(units, draws): counts for "pairs", or "exponential" numbers, or a survey's replicates.
 
     Two sets of clusters are drawn apart, and their factors multiplied (Owen 2007).
     """
-    (weights, clusters, survey), xp = sampling, namespace(seed, numbers, sampling.weights)
-    survey, seeds = survey or Survey(), noise.draw_seed(seed, numbers)
+    xp, seeds = namespace(seed, numbers, weights), noise.draw_seed(seed, numbers)
     if scheme == REPLICATES:
-        return xp.asarray(survey.replicates)[:, numbers]
-    if survey.periods is not None:
-        return _in_blocks_of_periods(survey, seeds, scheme)
-    factors = _factors(weights, clusters, survey, seeds, scheme)
-    if survey.crossed is None:
+        return xp.asarray(sampling.replicates)[:, numbers]
+    if sampling.periods is not None:
+        return _in_blocks_of_periods(sampling, seeds, scheme)
+    if scheme == "pairs" and sampling.strata is not None:
+        return _within_strata(sampling, weights, seeds)
+    factors = _factors(weights, sampling.clusters, seeds, scheme)
+    if sampling.crossed is None:
         return factors
-    second = _factors(
-        weights, survey.crossed, Survey(), noise.draw_seed(seeds, xp.ones_like(numbers)), scheme
-    )
-    return factors[clusters] * second[survey.crossed]
+    other_seeds = noise.draw_seed(seeds, xp.ones_like(numbers))
+    second = _factors(weights, sampling.crossed, other_seeds, scheme)
+    return factors[sampling.clusters] * second[sampling.crossed]
 
 
-def _factors(
-    weights: Array, clusters: Array | None, survey: Survey, seeds: Array, scheme: str
-) -> Array:
+def _factors(weights: Array, clusters: Array | None, seeds: Array, scheme: str) -> Array:
     xp, codes = namespace(seeds, weights), unit_codes(weights, clusters)
     slots = xp.group_count(codes)
-    if scheme == "pairs" and survey.strata is not None:
-        return _within_strata(survey, codes, weights, seeds)
     positions, units = xp.arange(slots), xp.where(weights > 0, codes, 0).max() + 1
     # A spare slot picks the place past the end, which is not counted.
     first, choices = (positions >= units) * slots, (positions < units) * units.astype(float)
@@ -75,26 +57,26 @@ def _factors(
     return xp.in_pieces(draw, seeds, slots).T
 
 
-def block_length(survey: Survey) -> Array:
+def block_length(sampling: Sampling) -> Array:
     """In periods: there are about as many blocks as the design has degrees of freedom."""
-    assert survey.periods is not None
-    return namespace(survey.periods).ceil((survey.periods.max() + 1) / survey.df).astype(int)
+    assert sampling.periods is not None
+    return namespace(sampling.periods).ceil((sampling.periods.max() + 1) / sampling.df).astype(int)
 
 
-def _in_blocks_of_periods(survey: Survey, seeds: Array, scheme: str) -> Array:
+def _in_blocks_of_periods(sampling: Sampling, seeds: Array, scheme: str) -> Array:
     """Blocks of consecutive periods on a circle, so that the factors' covariance is triangular.
 
     "pairs" is Politis and Romano's circular block bootstrap: blocks start at random periods, until
     they hold as many as the sample. "exponential" cuts the circle into blocks from one random
     period, and gives each block one factor.
     """
-    assert survey.periods is not None
+    assert sampling.periods is not None
     xp, count, length = (
-        namespace(seeds, survey.periods),
-        survey.periods.max() + 1,
-        block_length(survey),
+        namespace(seeds, sampling.periods),
+        sampling.periods.max() + 1,
+        block_length(sampling),
     )
-    positions = xp.arange(slots := xp.group_count(survey.periods))[None, :]
+    positions = xp.arange(slots := xp.group_count(sampling.periods))[None, :]
 
     def draw(seeds: Array) -> Array:
         if scheme == "exponential":
@@ -109,10 +91,11 @@ def _in_blocks_of_periods(survey: Survey, seeds: Array, scheme: str) -> Array:
     return xp.in_pieces(draw, seeds, slots).T
 
 
-def _within_strata(survey: Survey, codes: Array, weights: Array, seeds: Array) -> Array:
+def _within_strata(sampling: Sampling, weights: Array, seeds: Array) -> Array:
     """Rao and Wu's (1988) factors: of a stratum's m units, m − 1 are drawn and scaled up to m."""
     xp = namespace(seeds, weights)
-    stratum, live, peers = units_of(survey, codes, weights, present := xp.group_count(codes))
+    stratum, live, peers = sampling.stratified(weights)
+    present = xp.group_count(unit_codes(weights, sampling.clusters))
     slots, positions = len(stratum), xp.arange(len(stratum))
     keys = xp.where(live, stratum, xp.iinfo(stratum.dtype).max)
     order = xp.argsort(keys, stable=True)

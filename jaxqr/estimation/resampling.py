@@ -22,10 +22,11 @@ from jaxqr.estimation.problem import Draws, Estimate, Problem
 from jaxqr.estimation.reduction import lies_on_ties
 from jaxqr.estimation.resamples import REPLICATES
 from jaxqr.estimation.solution import Staged
-from jaxqr.estimation.survey import unit_codes, units_of
+from jaxqr.estimation.strata import unit_codes
 from jaxqr.machine import cores
 from jaxqr.runtime import programs
 from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.records import structure
 
 MOST_DRAWS = 1_000_000
 _MOST_STORED = 250_000_000
@@ -74,7 +75,7 @@ def run_bootstrap(
 
 
 def _chosen_scheme(problem: Problem, fit: Estimate, lines: list[Line], scheme: str) -> str:
-    if problem.design.crossed is not None or problem.design.periods is not None:
+    if problem.sampling.crossed is not None or problem.sampling.periods is not None:
         return without_multipliers(scheme)  # which need independent units
     if scheme == "auto":
         return "multiplier" if _suits_multipliers(problem, fit, lines) else "pairs"
@@ -83,25 +84,28 @@ def _chosen_scheme(problem: Problem, fit: Estimate, lines: list[Line], scheme: s
 
 def _suits_multipliers(problem: Problem, fit: Estimate, lines: list[Line]) -> bool:
     """Whether they are much faster than pairs, and their normal law and corrections hold."""
-    survey, codes = problem.design, unit_codes(problem.weights, problem.clusters)
-    by_unit = np.bincount(codes, fit.weights)
-    moments = 0 if fit.calibration is None else len(fit.calibration.multiplier)
-    # Resampling costs a number for each unit, and calibrating some for each row.
+    sampling, moments = problem.sampling, _equations(problem, fit)
+    by_unit = np.bincount(unit_codes(problem.weights, sampling.clusters), fit.weights)
+    # Resampling costs a number for each unit, and reweighting some for each row.
     if np.count_nonzero(fit.weights if moments else by_unit) < (
         _MANY_AIDED_ROWS if moments else _MANY_ROWS
     ):
         return False
     if effective_size(by_unit) < max(_MANY_UNITS, _UNITS_EACH * moments):
         return False
-    if survey.strata is not None:
-        units = units_of(survey, codes, problem.weights, len(by_unit))
+    if sampling.strata is not None:
+        units = sampling.stratified(problem.weights)
         if units.peers[units.live].min() < _UNITS_EACH:
             return False
-    if problem.smoothing != "exact" or (not moments and survey.strata is None):
+    if problem.smoothing != "exact" or (not moments and sampling.strata is None):
         return True
     # A correction is linear in the rows' scores, which a mass of ties does not fix.
     residuals = (residuals_of(problem, line, float) for line in lines)
     return not any(lies_on_ties(own, problem.X.shape[1]) for own in residuals)
+
+
+def _equations(problem: Problem, fit: Estimate) -> int:
+    return sum(step.size(own) for step, own in zip(problem.steps, fit.steps, strict=True))
 
 
 def without_multipliers(scheme: str) -> str:
@@ -161,7 +165,7 @@ def _blocks(plan: Plan, draws: int) -> Iterator[Draws]:
     threads = min(cores(), _MOST_THREADS) if cells >= _THREADED_CELLS else 1
     most = _THREADED_BLOCK if cells >= _THREADED_CELLS else _SMALL_BLOCK
     size = int(np.clip(_CELLS_PER_BLOCK // cells, _LEAST_BLOCK, most))
-    shape = programs.shape_of(problem, run_block, *(each.slots.shape for each in shared.reduced))
+    shape = run_block, structure(problem), *(each.slots.shape for each in shared.reduced)
     expected, cost = 0.0, _COMPILE_SECONDS * len(shared.lines)
     for first in range(0, draws, size * threads):
         if programs.compiling_pays(shape, expected, cost, suits_cpu=False):
@@ -175,9 +179,9 @@ def _blocks(plan: Plan, draws: int) -> Iterator[Draws]:
 
 def _cells_per_draw(shared: Shared) -> int:
     """About how many numbers the largest of a draw's arrays holds."""
-    problem, calibration, by_slot = shared.problem, shared.fit.calibration, shared.slots.max() / 2
-    if calibration is not None and shared.multipliers is None:
-        by_slot = len(problem.y) * len(calibration.multiplier)
+    problem, by_slot = shared.problem, shared.slots.max() / 2
+    if problem.steps and shared.multipliers is None:
+        by_slot = len(problem.y) * _equations(problem, shared.fit)
     pairs = max(each.near.errors.size for each in shared.reduced)
     return int(max(by_slot, pairs, 4 * problem.X.shape[1] ** 2))
 

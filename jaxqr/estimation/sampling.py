@@ -1,11 +1,13 @@
 """How the rows were drawn, and what that does to the variance of a total."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from jaxqr.core.numerics import Array, eager
+from jaxqr.core.numerics import Array, eager, pytree
 from jaxqr.core.tolerances import tolerances
+from jaxqr.estimation.strata import Units, unit_codes, units_of, within_strata
+from jaxqr.runtime.records import ByRow
 
 # A jackknife's scales are a half or more. Those of other methods fall as replicates are added.
 _JACKKNIFE_SCALE = 0.45
@@ -14,20 +16,33 @@ _FEW_DELETED_ROWS = 2
 _COSINES_SHARE, _COSINES_POWER = 0.4, 2 / 3
 
 
-class Sampling(NamedTuple):
+@pytree
+@dataclass(frozen=True)
+class Sampling:
     """With nothing in it, the rows are independent. All codes count from 0, without gaps."""
 
-    clusters: Array | None = None  # (n,)
-    strata: Array | None = None  # (n,); clusters lie within them
+    clusters: ByRow[Array | None] = None
+    strata: ByRow[Array | None] = None  # clusters lie within them
     absent: Array | None = None  # the stratum of each sampled unit that has no row in the fit
-    crossed: Array | None = None  # (n,) a second set of clusters
-    cells: Array | None = None  # (n,) the two sets' intersections
-    replicates: Array | None = None  # (n, R) factors on the base weights
+    crossed: ByRow[Array | None] = None  # a second set of clusters
+    cells: ByRow[Array | None] = None  # the two sets' intersections
+    replicates: ByRow[Array | None] = None  # (n, R) factors on the base weights
     scales: Array | None = None  # (R,) of the replicates' squared deviations
     about_estimate: bool = False  # whether those are from the estimate, or from their mean
-    units: Array | None = None  # (n,) the rows that the replicates move together
-    periods: Array | None = None  # (n,) of rows that depend on those near them in time
-    df: float | None = None  # what the design leaves; None for independent rows
+    units: ByRow[Array | None] = None  # the rows that the replicates move together
+    periods: ByRow[Array | None] = None  # of rows that depend on those near them in time
+    df: float | None = None  # what the design leaves; None for independent rows or clusters
+
+    @property
+    def drawn_together(self) -> Array | None:
+        """Codes of the rows that share a factor in every draw; None where each has its own."""
+        if self.crossed is not None or self.replicates is not None:
+            return None
+        return self.clusters if self.periods is None else self.periods
+
+    def stratified(self, weights: Array) -> Units:
+        """The sampled units of a design with strata."""
+        return units_of(self.strata, self.absent, unit_codes(weights, self.clusters), weights)
 
     @property
     def cluster_sets(self) -> list[np.ndarray]:
@@ -63,6 +78,9 @@ class Sampling(NamedTuple):
         return (min(counts), "clusters") if counts else None
 
 
+INDEPENDENT = Sampling()
+
+
 def cosine_count(periods: int) -> int:
     return max(int(_COSINES_SHARE * periods**_COSINES_POWER), 1)
 
@@ -72,7 +90,7 @@ def contrasts(totals: np.ndarray, sampling: Sampling) -> np.ndarray:
     if sampling.replicates is not None:
         return replicate_deviations(sampling.replicates.T @ totals - totals.sum(axis=0), sampling)
     if sampling.strata is not None:
-        return _within_strata(totals, unit_strata(sampling))
+        return within_strata(totals, sampling.stratified(np.ones(len(sampling.strata))))
     if sampling.periods is not None:
         from scipy.fft import dct
 
@@ -80,26 +98,6 @@ def contrasts(totals: np.ndarray, sampling: Sampling) -> np.ndarray:
         waves = dct(eager.group_sums(totals, sampling.periods, count), axis=0, norm="ortho")
         return waves[1 : 1 + cosine_count(count)] * np.sqrt(count / cosine_count(count))
     return totals
-
-
-def unit_strata(sampling: Sampling) -> np.ndarray:
-    """The stratum of each sampled unit: first the clusters or rows of the fit, then the absent."""
-    strata, clusters = np.asarray(sampling.strata), sampling.clusters
-    if clusters is not None:
-        strata = eager.put(np.zeros(clusters.max() + 1, strata.dtype), clusters, strata)
-    return strata if sampling.absent is None else np.append(strata, sampling.absent)
-
-
-def _within_strata(totals: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """The totals about their stratum's mean, scaled so that their squares are unbiased.
-
-    Absent units have totals of 0, and those of a stratum share one row.
-    """
-    sizes, present = np.bincount(strata), strata[: len(totals)]
-    means = eager.group_sums(totals, present, len(sizes)) / sizes[:, None]
-    absent, scales = sizes - np.bincount(present, minlength=len(sizes)), sizes / (sizes - 1)
-    own = (totals - means[present]) * np.sqrt(scales)[present, None]
-    return np.vstack([own, means * np.sqrt(absent * scales)[:, None]])
 
 
 def replicate_deviations(moves: np.ndarray, sampling: Sampling) -> np.ndarray:

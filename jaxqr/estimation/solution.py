@@ -12,10 +12,12 @@ from jaxqr.estimation.effects.driver import Absorbed, Arranged, arrange, fit_eff
 from jaxqr.estimation.estimator import estimate, exact_intercepts
 from jaxqr.estimation.level_grid import fit_level_grid, suits_a_batch
 from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.sampling import INDEPENDENT
+from jaxqr.estimation.staging import Coordinates, copied, padded_fit, stage
 from jaxqr.runtime import programs
 from jaxqr.runtime.blas import one_blas_thread
-from jaxqr.runtime.staging import Coordinates, copied, padded_fit, stage
-from jaxqr.weighting.calibration import calibrate
+from jaxqr.weighting.empirical_likelihood import Aid, aid_in
+from jaxqr.weighting.steps import outcome, weigh
 
 
 class Staged(NamedTuple):
@@ -36,6 +38,10 @@ class Solution:
     def __init__(self, problem: Problem, estimate: Estimate, **views: object) -> None:
         self.problem, self.estimate = problem, estimate
         vars(self).update(views)
+
+    @property
+    def aid(self) -> Aid | None:
+        return aid_in(self.problem.steps, self.estimate.steps, self.problem.weights)
 
     @cached_property
     def staged(self) -> Staged:
@@ -72,7 +78,7 @@ def solve(problem: Problem, borrowed: bool = False) -> Solution:
 
 
 def solve_staged(staged: Problem) -> Estimate:
-    unclustered = replace(staged, clusters=None, survey=None)
+    unclustered = replace(staged, sampling=INDEPENDENT)
     on_host = partial(estimate, solver=fit_level_grid) if suits_a_batch(staged) else None
     fit = programs.run(estimate, unclustered, slopes_only=True, on_host=on_host)
     fit = padded_fit(fit, len(staged.y))
@@ -87,9 +93,8 @@ def solve_staged(staged: Problem) -> Estimate:
 
 
 def solve_with_effects(problem: Problem, arranged: Arranged) -> Solution:
-    information = problem.information
     with np.errstate(all="ignore"):
-        calibration = None if information is None else calibrate(information, problem.weights)
-    absorbed = fit_effects(problem, arranged, (calibration or problem).weights)
-    found = absorbed.estimate._replace(calibration=calibration, effects=absorbed.effects.T)
+        results = weigh(problem.steps, problem.weights)
+    absorbed = fit_effects(problem, arranged, outcome(results, problem.weights).weights)
+    found = absorbed.estimate._replace(steps=results, effects=absorbed.effects.T)
     return Solution(problem, found, arranged=arranged, absorbed=absorbed)

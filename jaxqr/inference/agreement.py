@@ -8,6 +8,8 @@ from jaxqr.core.numerics import Array, namespace
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.sampling import covariance_of_sum
 from jaxqr.runtime.blas import quietly
+from jaxqr.weighting.empirical_likelihood import aid_in
+from jaxqr.weighting.steps import pull_back
 
 # A sample that is the whole outside sample then loses its degrees of freedom despite rounding.
 _MARGIN = 1e-9
@@ -38,12 +40,13 @@ def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
     independent and no part of any outside sample. It is rescaled by the ratio of the form with ḡ's
     real covariance to that one. That is 1 where those assumptions hold.
     """
-    information, calibration = problem.information, fit.calibration
-    assert information is not None and calibration is not None  # noqa: PT018
-    xp, shares = namespace(calibration.weights), problem.weights / problem.weights.sum()
+    aid = aid_in(problem.steps, fit.steps, problem.weights)
+    assert aid is not None
+    (information, calibration, _), xp = aid, namespace(aid.before)
+    shares = aid.before / aid.before.sum()
     g = information.moments(information.data, calibration.theta)
     spread = xp.gram(g, shares)
-    assumed, real = spread / calibration.rows, _covariance_of_mean(g, shares, problem)
+    assumed, real = spread / calibration.rows, _covariance_of_mean(g, shares, problem, fit)
     if information.shared_rows is not None:
         overlap = (1 + _MARGIN) / information.shared_rows
         real = real - spread * xp.maximum(overlap[:, None], overlap[None, :])
@@ -72,12 +75,13 @@ def agreement_test(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
     return xp.where(testable, statistic, 0), xp.where(testable, factor, 1), xp.maximum(df, 0)
 
 
-def _covariance_of_mean(g: Array, shares: Array, problem: Problem) -> Array:
+def _covariance_of_mean(g: Array, shares: Array, problem: Problem, fit: Estimate) -> Array:
     xp = namespace(g)
-    if problem.sampling.is_simple:
+    if problem.sampling.is_simple and len(problem.steps) == 1:
         return xp.gram(g, shares**2)
     values = shares[:, None] * g
-    covariance = covariance_of_sum(values, problem.sampling)
+    influences = pull_back(problem.steps[:-1], fit.steps[:-1], problem.weights, values)[0]
+    covariance = covariance_of_sum(influences, problem.sampling)
     # A mean that the design fixes, such as a stratum's share, has nothing to be tested against.
     varies = covariance.diagonal() > _FIXED_BY_DESIGN * (values**2).sum(axis=0)
     return covariance * xp.outer(varies, varies)

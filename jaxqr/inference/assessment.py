@@ -48,12 +48,10 @@ class Assessment:
 
     def _is_small_and_aided(self) -> bool:
         """Terms that are of second order in an unaided fit are then most of what is left."""
-        problem = self.solution.problem
-        if problem.information is None or any(
-            refusals.beforehand(self.solution, "sandwich", self.ties)
-        ):
+        problem, aid = self.solution.problem, self.solution.aid
+        if aid is None or any(refusals.beforehand(self.solution, "sandwich", self.ties)):
             return False
-        rows = effective_size(problem.weights) / (problem.X.shape[1] + 1)
+        rows = effective_size(aid.before) / (problem.X.shape[1] + 1)
         return bool((rows * self.linearisation.variance_ratio < _FEWEST_ROWS_LEFT).any())
 
     @cached_property

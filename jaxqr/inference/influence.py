@@ -6,6 +6,7 @@ at the default bandwidth averages over those jumps, and stands in for it.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,8 @@ from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.solution import Solution
 from jaxqr.inference.linearisation import Linearisation
 from jaxqr.runtime.programs import run_compiled
-from jaxqr.weighting.draws import linear_response
+from jaxqr.weighting.empirical_likelihood import steps_of
+from jaxqr.weighting.steps import pull_back
 
 
 def row_influence(solution: Solution, which: slice) -> np.ndarray:
@@ -41,13 +43,10 @@ def _beside_effects(solution: Solution, in_theta: bool) -> np.ndarray:
     rows = Linearisation(solution).influences([np.asarray(problem.factor)]).rows
     if not np.isfinite(rows).all():
         raise JaxqrError("the estimate has no derivative here, since too few rows lie near the fit")
-    if problem.information is None or fit.calibration is None:
-        return rows
-    found = linear_response(problem.information, fit.calibration)
-    slopes = found.response.T @ rows
-    if in_theta:
-        return -problem.information.slopes(fit.calibration.theta, fit.weights).T @ slopes
-    return rows - found.moments @ slopes
+    if in_theta and (aid := solution.aid):
+        slopes = problem.steps[-1].linearised(aid.calibration, aid.before).response.T @ rows
+        return -aid.information.slopes(aid.calibration.theta, fit.weights).T @ slopes
+    return pull_back(problem.steps, fit.steps, problem.weights, rows)[0]
 
 
 def _derivatives(solution: Solution, which: slice, in_theta: bool) -> np.ndarray:
@@ -57,7 +56,7 @@ def _derivatives(solution: Solution, which: slice, in_theta: bool) -> np.ndarray
         staged = replace(staged, smoothing="auto", kernel="logistic")
     else:
         staged = replace(staged, smoothing="given", bandwidth=np.float64(fit.bandwidth))
-    derivatives = np.array(run_compiled(_pull_back, staged, combinations, in_theta=in_theta)).T
+    derivatives = np.array(run_compiled(_gradients, staged, combinations, in_theta=in_theta)).T
     if not np.isfinite(derivatives).all():
         raise JaxqrError(
             "the estimate has no derivative here, since too few rows lie near the fit; "
@@ -66,16 +65,16 @@ def _derivatives(solution: Solution, which: slice, in_theta: bool) -> np.ndarray
     return derivatives
 
 
-def _pull_back(problem: Problem, combinations: Array, in_theta: bool) -> Array:
+def _gradients(problem: Problem, combinations: Array, in_theta: bool) -> Array:
     """The gradient of each combination of coefficients, one at a time to bound the memory."""
-    information = problem.information
+    steps: Any = problem.steps
 
     def coefficients(change: Array) -> Array:
-        if information is not None and in_theta:
-            moved = replace(information, theta=information.theta + change)
-            return estimate(replace(problem, information=moved)).coefficients
-        return estimate(replace(problem, weights=problem.weights * (1 + change))).coefficients
+        if not in_theta:
+            return estimate(replace(problem, weights=problem.weights * (1 + change))).coefficients
+        moved = replace(steps[-1].information, theta=steps[-1].information.theta + change)
+        return estimate(replace(problem, steps=steps[:-1] + steps_of(moved))).coefficients
 
-    like = information.theta if information is not None and in_theta else problem.weights
-    _, pull_back = jax.vjp(coefficients, jnp.zeros_like(like))
-    return lax.map(lambda combination: pull_back(combination)[0], combinations)
+    like = steps[-1].information.theta if in_theta else problem.weights
+    _, gradient = jax.vjp(coefficients, jnp.zeros_like(like))
+    return lax.map(lambda combination: gradient(combination)[0], combinations)

@@ -12,7 +12,6 @@ import numpy as np
 from jaxqr.core.numerics import Array, eager
 from jaxqr.core.tolerances import tolerances
 
-MOST_LEVERAGE = 0.9  # past this, a correction would only magnify rounding
 # A coefficient has no standard error once the fit absorbs this share of its variance. With two
 # clusters, the least that can show a variance, the share is a half.
 _MOST_ABSORBED = 0.6

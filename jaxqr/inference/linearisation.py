@@ -9,15 +9,15 @@ from jaxqr.core.numerics import Array, eager, namespace
 from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.sampling import Sampling
 from jaxqr.estimation.solution import Solution, Staged
+from jaxqr.estimation.staging import Coordinates
 from jaxqr.inference.induced.effects import effects_influences
 from jaxqr.inference.induced.influences import quantile_influences
-from jaxqr.inference.leverage import MOST_LEVERAGE, Regressors, absorbed_by_clusters
+from jaxqr.inference.leverage import Regressors, absorbed_by_clusters
 from jaxqr.inference.sandwich import Influences, Sandwich, sandwich
 from jaxqr.runtime.blas import quietly
 from jaxqr.runtime.limits import check_size
-from jaxqr.runtime.staging import Coordinates
 from jaxqr.runtime.triangular import triangular_factor
-from jaxqr.weighting.draws import linear_response
+from jaxqr.weighting.steps import LeftOut, pull_back
 
 # With so many columns that are 0 in all but this share of the rows, sparse products are faster.
 _MANY_SPARSE, _SPARSE_SHARE = 100, 0.05
@@ -42,21 +42,12 @@ def traced_sandwich(problem: Problem, fit: Estimate) -> Sandwich:
 
 
 def through_weighting(influences: Influences, problem: Problem, fit: Estimate) -> Influences:
-    """From influences in the fitted weights to those in the sample's own.
-
-    Calibration takes out of them their regression on the moments. That regression's own error is a
-    large part of what remains, so each residual is that with its row, or its cluster, left out.
-    """
-    if problem.information is None or fit.calibration is None:
+    """From influences in the fitted weights to those in the sample's own."""
+    if not problem.steps:
         return influences
-    xp, found = namespace(fit.weights), linear_response(problem.information, fit.calibration)
-    together, sets = found.moments, problem.sampling.cluster_sets
-    if sets:
-        together = eager.group_sums(together, sets[0], sets[0].max() + 1)[sets[0]]
-    leverage = xp.clip(xp.einsum("ij,ij->i", found.response, together), 0, MOST_LEVERAGE)
-    slopes = found.response.T @ influences.rows
-    rows = (influences.rows - found.moments @ slopes) / (1 - leverage)[:, None]
-    noise = xp.concatenate([influences.noise, found.outside.T @ slopes])
+    left_out = LeftOut(next(iter(problem.sampling.cluster_sets), None))
+    rows, noise = pull_back(problem.steps, fit.steps, problem.weights, influences.rows, left_out)
+    noise = namespace(noise).concatenate([influences.noise, noise])
     return Influences(rows, noise, influences.density_df)
 
 
@@ -97,18 +88,21 @@ class Linearisation:
         """Each of the fit's variances, over what it would be without the auxiliary information."""
         aided, unaided = (each.covariance.diagonal() for each in self._sandwiches)
         with np.errstate(all="ignore"):
-            return np.concatenate(
-                [np.ones(len(self._fit.coefficients) - len(aided)), aided / unaided]
-            )
+            ratios = aided / unaided
+        return np.pad(ratios, (len(self._fit.coefficients) - len(ratios), 0), constant_values=1)
 
     @cached_property
     def _sandwiches(self) -> list[Sandwich]:
         own, problem, fit = self.influences(), self._problem, self._fit
         with quietly(problem.X):
             found = [self._sandwich(through_weighting(own, problem, fit), problem.sampling)]
-            if problem.information is not None:
-                factors = problem.weights / problem.weights.sum() / fit.weights
-                unaided = own._replace(rows=own.rows * factors[:, None])
+            if aid := self._solution.aid:
+                factors = np.nan_to_num(aid.before / aid.before.sum() / fit.weights)
+                unaided = through_weighting(
+                    own._replace(rows=own.rows * factors[:, None]),
+                    replace(problem, steps=problem.steps[:-1]),
+                    fit._replace(steps=fit.steps[:-1]),
+                )
                 found.append(self._sandwich(unaided, problem.sampling))
         return found
 
@@ -119,7 +113,7 @@ class Linearisation:
     def outside_noise(self) -> np.ndarray:
         """A root of the covariance that outside estimates add to the fit's coefficients."""
         problem = self._problem
-        if problem.information is None:
+        if not problem.steps:
             return np.zeros((0, len(self._fit.coefficients)))
         own = self.influences()
         with quietly(problem.X):

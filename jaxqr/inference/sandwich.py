@@ -11,7 +11,8 @@ import numpy as np
 from jaxqr.core.numerics import Array, eager, namespace
 from jaxqr.core.tolerances import tolerances
 from jaxqr.estimation.sampling import Sampling, contrasts, two_way
-from jaxqr.inference.leverage import MOST_LEVERAGE, Regressors, cluster_leverage
+from jaxqr.inference.leverage import Regressors, cluster_leverage
+from jaxqr.weighting.steps import MOST_LEVERAGE
 
 _NORMAL_KURTOSIS = 3
 _MOST_CELLS_PER_ROW = 256

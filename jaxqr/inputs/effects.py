@@ -52,7 +52,7 @@ def with_effects(sample: Sample, composite: bool) -> Sample:
 
 
 def default_clusters_note(sample: Sample) -> list[str]:
-    clusters, design = sample.rows.clusters, sample.design
+    clusters, design = sample.rows.sampling.clusters, sample.design
     if clusters is None or not _FEW_LEVELS > clusters.max() + 1 == len(factor_levels(design)):
         return []
     return [

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.survey import Survey
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.inputs import frames, replicate_names
 
 TYPES = ("bootstrap", "JK1", "JK2", "JKn", "BRR", "Fay", "successive-difference", "other")
@@ -99,7 +99,7 @@ class ReplicateWeights:
             for r, part in enumerate(parts)
         ]
 
-    def survey(self, columns: list[pd.Series], weights: np.ndarray | None) -> Survey:
+    def sampling(self, columns: list[pd.Series], weights: np.ndarray | None) -> Sampling:
         """From the kept rows of the columns, and those rows' weights as the user gave them."""
         if len(columns) < 2:
             raise JaxqrError(f"there is {len(columns)} replicate; standard errors need several")
@@ -111,7 +111,7 @@ class ReplicateWeights:
         if df is None:
             spreads = np.linalg.eigvalsh(factors.T @ factors)
             df = max(np.sum(spreads > _RANK_TOLERANCE * spreads[-1]) - 1, 1)
-        return Survey(
+        return Sampling(
             replicates=factors,
             scales=scales,
             about_estimate=self.mse,

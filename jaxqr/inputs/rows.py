@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.survey import Survey
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.inputs import frames
 from jaxqr.inputs.sampling import SamplingColumns
 from jaxqr.runtime.triangular import row_blocks
@@ -20,10 +20,9 @@ NEGLIGIBLE_WEIGHT = 1e-7
 class Rows(NamedTuple):
     kept: np.ndarray | slice  # a slice where all are kept, so that indexing copies nothing
     weights: np.ndarray | None  # of the kept rows, with mean 1
-    clusters: np.ndarray | None  # of the kept rows, as codes from 0
+    sampling: Sampling  # of the kept rows
     missing: int
     weightless: int
-    survey: Survey | None = None
     excluded: int = 0  # by `subset`
 
 
@@ -48,9 +47,8 @@ def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColu
         values = values[usable] / values.max()
         values /= values.mean()
     kept = slice(None) if usable.all() else usable
-    codes, survey = sampling.coded(kept)
     weightless = count - missing - int(usable.sum())
-    return Rows(kept, values, codes, missing, weightless, survey, len(labels) - count)
+    return Rows(kept, values, sampling.coded(kept), missing, weightless, len(labels) - count)
 
 
 def flags(column: pd.Series) -> np.ndarray:

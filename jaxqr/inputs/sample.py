@@ -22,7 +22,7 @@ from jaxqr.inputs.rows import (
     refuse_infinite,
     total,
 )
-from jaxqr.inputs.sampling import Sampling
+from jaxqr.inputs.sampling import SamplingArguments
 from jaxqr.runtime.limits import reading_penalised
 from jaxqr.runtime.triangular import first_dependence
 
@@ -51,7 +51,7 @@ class Sample:
 def formula_rows(
     formula: str,
     data: Any,
-    sampling: Sampling,
+    sampling: SamplingArguments,
     extra: list[str],
     scope: Mapping[str, Any],
     reserved: Sequence[str] = (),
@@ -80,7 +80,7 @@ def formula_rows(
 
 
 def from_formula(
-    formula: str, data: Any, sampling: Sampling, aux: Any, scope: Mapping[str, Any]
+    formula: str, data: Any, sampling: SamplingArguments, aux: Any, scope: Mapping[str, Any]
 ) -> tuple[Sample, pd.DataFrame]:
     """The sample, and its rows of the columns that `aux` needs."""
     extra = _auxiliary_columns(aux, frames.column_names(data))
@@ -100,7 +100,7 @@ def from_formula(
 
 
 def from_arrays(
-    given_X: Any, given_y: Any, sampling: Sampling, aux: Any, intercept: bool
+    given_X: Any, given_y: Any, sampling: SamplingArguments, aux: Any, intercept: bool
 ) -> tuple[Sample, pd.DataFrame]:
     """As `from_formula`. A large float64 X without missing values is read once and not copied."""
     framed = not isinstance(given_y, np.ndarray) and frames.is_frame(given_y)

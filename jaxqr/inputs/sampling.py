@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.sampling import cosine_count
-from jaxqr.estimation.survey import Survey
+from jaxqr.estimation.sampling import Sampling, cosine_count
 from jaxqr.inputs import frames
 from jaxqr.inputs.periods import period_codes
 from jaxqr.inputs.replicates import TYPES, ReplicateWeights
@@ -37,25 +36,25 @@ class SamplingColumns(NamedTuple):
             return self
         return self._replace(clusters=[labels])
 
-    def coded(self, kept: np.ndarray | slice) -> tuple[np.ndarray | None, Survey | None]:
-        """The kept rows' clusters, and the rest of the design."""
+    def coded(self, kept: np.ndarray | slice) -> Sampling:
+        """Of the kept rows."""
         if self.method is not None:
             weights = None if self.weights is None else frames.numbers(self.weights)[kept]
-            return None, self.method.survey([each.iloc[kept] for each in self.replicates], weights)
+            return self.method.sampling([each.iloc[kept] for each in self.replicates], weights)
         if self.time is not None and not self.clusters:
-            return None, _in_time(self.time.iloc[kept], self.strata is not None)
+            return _in_time(self.time.iloc[kept], self.strata is not None)
         if self.strata is not None:
             return _stratified(self.strata, self.clusters[0] if self.clusters else None, kept)
         codes = [_cluster_codes(column.iloc[kept]) for column in self.clusters]
         if len(codes) < 2:
-            return codes[0] if codes else None, None
+            return Sampling(codes[0] if codes else None)
         cells, (coarser, finer) = _intersections(*codes), sorted(codes, key=np.max)
         if cells.max() == finer.max():  # nested, so the coarser clusters hold all the dependence
-            return coarser, None
-        return codes[0], Survey(crossed=codes[1], cells=cells, df=np.float64(coarser.max()))
+            return Sampling(coarser)
+        return Sampling(codes[0], crossed=codes[1], cells=cells, df=np.float64(coarser.max()))
 
 
-class Sampling:
+class SamplingArguments:
     """The arguments of `rq` and `cqr` that describe the sample. Each is a name or an array."""
 
     def __init__(
@@ -150,7 +149,7 @@ def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0].astype("i4")
 
 
-def _in_time(column: pd.Series, stratified: bool) -> Survey:
+def _in_time(column: pd.Series, stratified: bool) -> Sampling:
     """Gaps are closed, which leaves the errors valid."""
     if stratified:
         raise JaxqrError(
@@ -160,12 +159,10 @@ def _in_time(column: pd.Series, stratified: bool) -> Survey:
     times, periods = np.unique(period_codes(column), return_inverse=True)
     if len(times) < 2:
         raise JaxqrError(f"the time {column.name!r} has one value; standard errors need several")
-    return Survey(periods=periods.astype(np.int32), df=np.float64(cosine_count(len(times))))
+    return Sampling(periods=periods.astype(np.int32), df=np.float64(cosine_count(len(times))))
 
 
-def _stratified(
-    column: pd.Series, cluster: pd.Series | None, kept: np.ndarray | slice
-) -> tuple[np.ndarray | None, Survey]:
+def _stratified(column: pd.Series, cluster: pd.Series | None, kept: np.ndarray | slice) -> Sampling:
     """Surveys number their clusters afresh in each stratum, so labels count within a stratum.
 
     A unit whose rows all leave the fit stays in its stratum: how many do so is left to chance.
@@ -195,4 +192,4 @@ def _stratified(
     absent = np.arange(len(used), dtype=np.int32).repeat(sampled - present)
     df = min(present.sum() - 1, np.minimum(present, sampled - 1).sum())
     clusters = None if cluster is None else pd.factorize(units[kept])[0].astype(np.int32)
-    return clusters, Survey(strata=strata.astype(np.int32), df=np.float64(df), absent=absent)
+    return Sampling(clusters, strata.astype(np.int32), absent, df=np.float64(df))

@@ -193,7 +193,7 @@ def _facts(column: _Column) -> dict[str, str]:
         "Clusters": count_clusters(fit),
         "Strata": "" if survey.strata is None else f"{survey.strata.max() + 1:,}",
         "Weights": "" if rows.weights is None else "yes",
-        "Auxiliary information": "" if fit.problem.information is None else "yes",
+        "Auxiliary information": "yes" if fit.solution.aid else "",
         "Method": ("cqr" if composite else "rq")
         + (", smoothed" if fit.bandwidth else ", exact")
         + qualifier(fit),

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.core.weighted import effective_size
-from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.solution import Solution
 from jaxqr.inference.agreement import AuxTest
 from jaxqr.inputs.sample import Sample
-from jaxqr.weighting.calibration import Information
+from jaxqr.weighting.empirical_likelihood import Aid
 
 _MOST_FIGURES = 12
 
@@ -55,44 +54,43 @@ class Diagnostics:
 def diagnose(sample: Sample, solution: Solution, test: AuxTest, ratios: np.ndarray) -> Diagnostics:
     problem, fit = solution.problem, solution.estimate
     terms, figures = sample.design.terms, sample.theta_names
-    assert problem.information is not None
+    aid = solution.aid
+    assert aid is not None
     slopes = problem.split(ratios)[1]
     table = pd.DataFrame(slopes.T, index=terms, columns=problem.taus)
     if problem.composite:
         table = pd.DataFrame({"composite": slopes[0]}, index=terms)
 
     weights = np.asarray(fit.weights)
-    shares = problem.weights / problem.weights.sum()
+    shares = aid.before
     notes = []
     if test.pvalue < 0.05:
         notes.append(
             f"The sample contradicts the auxiliary information (p = {test.pvalue:.2g}). Unless you "
             f"mean to reweight a skewed sample, check the targets: wrong ones bias the estimates."
         )
-    if problem.information.adjusted:
+    if aid.information.adjusted:
         notes.append("Adjusted empirical likelihood: the weights only approach the targets.")
     if effective_size(weights) < effective_size(shares) / 2:
         notes.append(
             "Meeting the information puts most of the weight on a few rows, so the intervals may "
             "be too narrow; use fewer targets or more rows."
         )
-    if gain := _lack_of_gain(problem, problem.information, fit, test, table.to_numpy()):
+    if gain := _lack_of_gain(sample.X, aid, test, table.to_numpy()):
         notes.append(gain)
-    root, free = problem.information.outside_root(), problem.information.free
+    root, free = aid.information.outside_root(), aid.information.free
     exact = [
         name
         for j, name in enumerate(figures)
         if j not in free and (root is None or not root[j].any())
     ]
     return Diagnostics(
-        test, len(weights), effective_size(weights), weights.max(), table, notes, tuple(exact)
+        test, len(sample.y), effective_size(weights), weights.max(), table, notes, tuple(exact)
     )
 
 
-def _lack_of_gain(
-    problem: Problem, information: Information, fit: Estimate, test: AuxTest, ratios: np.ndarray
-) -> str | None:
-    assert fit.calibration is not None
+def _lack_of_gain(X: np.ndarray, aid: Aid, test: AuxTest, ratios: np.ndarray) -> str | None:
+    information = aid.information
     if test.df == 0:
         reason = (
             "there are as many unknown parameters as moments"
@@ -102,8 +100,8 @@ def _lack_of_gain(
         return f"The information cannot help: {reason}, so the weights are unchanged."
     if not ratios.size:
         return None
-    g = information.moments(information.data, fit.calibration.theta)
-    g, X = g - g.mean(axis=0), problem.X - problem.X.mean(axis=0)
+    g = information.moments(information.data, aid.calibration.theta)[: len(X)]
+    g, X = g - g.mean(axis=0), X - X.mean(axis=0)
     basis, _ = np.linalg.qr(X)
     if np.all(np.abs(g - basis @ (basis.T @ g)).max(axis=0) <= 1e-7 * np.abs(g).max(axis=0)):
         return (

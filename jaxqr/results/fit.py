@@ -218,15 +218,14 @@ class Fit(Estimates, Stored):
     @property
     def theta(self) -> pd.Series | None:
         """The auxiliary parameters at which the weights were solved; None without `aux`."""
-        if self.estimate.calibration is None:
+        if (aid := self.solution.aid) is None:
             return None
-        return pd.Series(self.estimate.calibration.theta, self.sample.theta_names, copy=True)
+        return pd.Series(aid.calibration.theta, self.sample.theta_names, copy=True)
 
     @cached_property
     def aux_test(self) -> agreement.AuxTest | None:
         """The test that the sample agrees with the auxiliary information; None without `aux`."""
-        aided = self.problem.information is not None
-        return agreement.aux_test(self.problem, self.estimate) if aided else None
+        return agreement.aux_test(self.problem, self.estimate) if self.solution.aid else None
 
     @cached_property
     def diagnostics(self) -> Diagnostics | None:
@@ -302,8 +301,8 @@ class Fit(Estimates, Stored):
         from jaxqr.inference.influence import outside_sensitivity
 
         self._require_no_penalty()
-        information = self.problem.information
-        free = () if information is None else information.free
+        aid = self.solution.aid
+        free = aid.information.free if aid else ()
         given = [j for j in range(len(self.sample.theta_names)) if j not in free]
         if not given:
             raise JaxqrError("the fit rests on no outside value; give one with aux=")

@@ -154,7 +154,7 @@ def densities(fit: "Fit", data: Any = None) -> Figure:
 
 def weights(fit: "Fit") -> Figure:
     """How far the auxiliary information moved each row's weight, against the row's residual."""
-    if fit.problem.information is None:
+    if not fit.problem.steps:
         raise JaxqrError("the plot of weights shows what aux= did; this fit has none")
     ratios = fit.estimate.weights * fit.problem.weights.sum() / fit.problem.weights
     middle = int(np.argmin(np.abs(fit.taus - 0.5)))

@@ -18,10 +18,9 @@ import numpy as np
 
 from jaxqr.core.numerics.rows import padded_size
 from jaxqr.errors import JaxqrError
-from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.runtime import forks
 from jaxqr.runtime.blas import one_blas_thread
-from jaxqr.runtime.staging import padded, padded_fit
+from jaxqr.runtime.records import padded, structure
 
 SETTING = "JAXQR_COMPILE"
 _WAYS = ("auto", "always", "never")
@@ -47,58 +46,36 @@ _last_run_compiled: OrderedDict[Any, float] = OrderedDict()
 
 def run(
     function: Callable,
-    problem: Problem,
-    *arrays: Any,
+    problem: Any,
+    *,
     on_host: Callable | None = None,
     **static: Any,
 ) -> Any:
-    """`function(problem, *arrays, **static)` on a staged problem, as NumPy.
+    """`function(problem, **static)` on a staged problem, as NumPy.
 
-    A result by row may have gained rows of padding. So does an `Estimate` among the `arrays`.
+    A result by row may have gained rows of padding.
     `on_host` is a form of the function for NumPy alone, which no compiling for a CPU would beat.
     """
-    shape, cells = shape_of(problem, function, *static.items()), cells_of(problem)
+    shape, cells = (function, structure(problem), *static.items()), cells_of(problem)
     suits_cpu = cells < _LARGE_CELLS and problem.X.shape[1] <= _MANY_COLUMNS and not on_host
     expected = cells * _SECONDS_PER_CELL
     cost = _SMALL_FIT_COMPILE_SECONDS if cells <= _SMALL_CELLS else FIT_COMPILE_SECONDS
     if compiling_pays(shape, expected, cost, suits_cpu):
-        return run_compiled(function, problem, *arrays, **static)
+        return run_compiled(function, problem, **static)
     with on_numpy(problem, shape):
-        return (on_host or function)(problem, *arrays, **static)
+        return (on_host or function)(problem, **static)
 
 
-def run_compiled(function: Callable, problem: Problem, *arrays: Any, **static: Any) -> Any:
+def run_compiled(function: Callable, problem: Any, *arrays: Any, **static: Any) -> Any:
     from jaxqr.runtime import compiled
 
-    problem, size = padded(problem), padded_size(len(problem.y))
-    arrays = tuple(padded_fit(a, size) if isinstance(a, Estimate) else a for a in arrays)
+    problem = padded(problem, padded_size(len(problem.y)))
     return compiled.call(function, (problem, *arrays), tuple(static.items()))
 
 
-def cells_of(problem: Problem) -> int:
+def cells_of(problem: Any) -> int:
     n, p = problem.X.shape
     return n * (p + (len(problem.taus) if problem.composite else 1))
-
-
-def shape_of(problem: Problem, *purpose: Any) -> tuple:
-    """Equal for the work that one compiled program would serve."""
-    (n, p), aid = problem.X.shape, problem.information
-    survey = problem.design
-    optional = problem.clusters, problem.level_weights, survey.strata, survey.crossed, survey.units
-    replicates = 0 if survey.scales is None else len(survey.scales)
-    sizes = (
-        padded_size(n),
-        p,
-        len(problem.taus),
-        replicates,
-        0 if survey.absent is None else len(survey.absent),
-        *(each is None for each in optional),
-    )
-    method = problem.composite, problem.intercept, problem.smoothing, problem.kernel
-    if aid is None:
-        return purpose, sizes, method
-    precision = np.shape(aid.independent_root), np.shape(aid.shared_root)
-    return purpose, sizes, method, aid.moments, aid.free, aid.adjusted, precision
 
 
 def compiling_pays(shape: tuple, expected: float, cost: float, suits_cpu: bool) -> bool:
@@ -129,7 +106,7 @@ def _takes_a_place(shape: tuple, account: _Account) -> bool:
 
 
 @contextmanager
-def on_numpy(problem: Problem, shape: tuple) -> Iterator[None]:
+def on_numpy(problem: Any, shape: tuple) -> Iterator[None]:
     account = _accounts[shape] = _accounts.pop(shape, _Account())
     if len(_accounts) > _MOST_SHAPES:
         _accounts.popitem(last=False)

@@ -13,8 +13,8 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.penalised.path import Trace
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.problem import Draws, Estimate, Problem
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.estimation.solution import Solution
-from jaxqr.estimation.survey import Survey
 from jaxqr.inference.agreement import AuxTest
 from jaxqr.inference.methods import Settings
 from jaxqr.inference.resamples import Resamples
@@ -44,6 +44,7 @@ from jaxqr.results.process import ProcessTest
 from jaxqr.results.resampling import Bootstrap
 from jaxqr.storage.checks import check_shapes, require_trust
 from jaxqr.weighting.calibration import Calibration, Information
+from jaxqr.weighting.empirical_likelihood import EmpiricalLikelihood
 from jaxqr.weighting.moments import MeanMoments, RegressionMoments, StackedMoments
 
 Record = dict[str, Any]
@@ -81,8 +82,8 @@ def _fit(record: Record, trusted: bool) -> Fit:
 
 
 def _estimated(record: Record, trusted: bool) -> Fit:
-    sample, problem, calibration = _problem(record, trusted)
-    estimate = _estimate(record["estimate"], calibration)
+    sample, problem, results = _problem(record, trusted)
+    estimate = _estimate(record["estimate"], results)
     estimate = estimate._replace(effects=(record["effects"] or {}).get("values"))
     solution = _solution(problem, estimate, record["estimate"]["centred"])
     return Fit(sample, solution, Settings(**record["standard_errors"]), record["by_level"])
@@ -99,43 +100,41 @@ def _penalised(record: Record, trusted: bool) -> Fit:
 
 
 def _penalised_model(record: Record, trusted: bool) -> PenalisedModel:
-    sample, problem, calibration = _problem(record, trusted)
+    sample, problem, results = _problem(record, trusted)
     penalty, settings = Penalty(**record["penalty"]), Settings(**record["standard_errors"])
     sample = on_columns(sample, np.ones_like(penalty.free))
-    return PenalisedModel(sample, problem, penalty, calibration, settings)
+    return PenalisedModel(sample, problem, penalty, results, settings)
 
 
-def _problem(record: Record, trusted: bool) -> tuple[Sample, Problem, Calibration | None]:
+def _problem(record: Record, trusted: bool) -> tuple[Sample, Problem, tuple]:
     model, data, sampling = record["model"], record["data"], record["sampling"]
     design: Any = _design(record["design"], trusted)
     if (selected := record["design"]["selected"]) is not None:
         design = ChosenDesign(design, selected)
-    survey, weights = _survey(sampling), sampling["weights"]
+    weights = sampling["weights"]
     rows = Rows(
         kept=slice(None) if data["used"] is None else data["used"],
         weights=weights,
-        clusters=sampling["clusters"],
+        sampling=_sampling(sampling),
         missing=data["missing"],
         weightless=data["weightless"],
-        survey=survey,
         excluded=data["excluded"],
     )
     X, y, notes = data["X"], data["y"], tuple(record["notes"])
-    information, calibration, names = _weighting(record["weighting"])
+    steps, results, names = _weighting(record["weighting"])
     problem = Problem(
         X,
         y,
         model["levels"],
         np.ones(len(y)) if weights is None else weights,
         bandwidth=model["bandwidth"],
-        clusters=rows.clusters,
-        information=information,
+        sampling=rows.sampling,
+        steps=steps,
         level_weights=model["level_weights"],
         composite=model["composite"],
         intercept=design.intercept,
         smoothing=model["smoothing"],
         kernel=model["kernel"],
-        survey=survey,
         factor=(record.get("effects") or {}).get("codes"),
     )
     sample = Sample(
@@ -149,12 +148,13 @@ def _problem(record: Record, trusted: bool) -> tuple[Sample, Problem, Calibratio
         theta_names=tuple(names),
         after_selection=selected is not None,
     )
-    return sample, problem, calibration
+    return sample, problem, results
 
 
-def _survey(sampling: Record) -> Survey | None:
+def _sampling(sampling: Record) -> Sampling:
     replicates = sampling["replicates"] or {}
-    survey = Survey(
+    return Sampling(
+        clusters=sampling["clusters"],
         strata=sampling["strata"],
         absent=sampling["absent_units"],
         periods=sampling.get("periods"),
@@ -166,10 +166,9 @@ def _survey(sampling: Record) -> Survey | None:
         units=replicates.get("units"),
         df=sampling["df"],
     )
-    return None if survey.df is None else survey
 
 
-def _estimate(record: Record, calibration: Calibration | None) -> Estimate:
+def _estimate(record: Record, results: tuple) -> Estimate:
     return Estimate(
         coefficients=record["coefficients"],
         weights=record["weights"],
@@ -177,7 +176,7 @@ def _estimate(record: Record, calibration: Calibration | None) -> Estimate:
         scale=np.float64(record["residual_scale"]),
         unique=record["unique"],
         status=_OK,
-        calibration=calibration,
+        steps=results,
         smoothing_shifts=record["smoothing_shifts"],
     )
 
@@ -259,10 +258,14 @@ def _product(parts: list[list[Any]]) -> Block:
 # Steps from weights to weights
 
 
-def _weighting(steps: list[Record]) -> tuple[Information | None, Calibration | None, list[str]]:
-    if not steps:
-        return None, None, []
-    (step,) = steps
+def _weighting(records: list[Record]) -> tuple[tuple, tuple, list[str]]:
+    """The steps, their results, and the names of any auxiliary parameters."""
+    pairs = [_empirical_likelihood(record) for record in records]
+    names = records[-1].get("names", []) if records else []
+    return tuple(step for step, _ in pairs), tuple(result for _, result in pairs), names
+
+
+def _empirical_likelihood(step: Record) -> tuple[EmpiricalLikelihood, Calibration]:
     parts, data = zip(*map(_moments, step["moments"]), strict=True)
     sizes = tuple(moments["parameters"] for moments in step["moments"])
     information = Information(
@@ -277,7 +280,7 @@ def _weighting(steps: list[Record]) -> tuple[Information | None, Calibration | N
         adjusted=step["adjusted"],
     )
     solution = {name: np.asarray(part) for name, part in step["solution"].items()}
-    return information, Calibration(**solution, status=_OK, out_of_reach=np.False_), step["names"]
+    return EmpiricalLikelihood(information), Calibration(**solution, status=_OK)
 
 
 def _moments(record: Record) -> tuple[Any, Any]:

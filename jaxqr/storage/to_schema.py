@@ -37,9 +37,7 @@ def describe(stored: Any) -> Record:
         return _fit(stored)
     if isinstance(stored, Path):
         model = stored._model
-        weighting = _weighting(
-            model.problem.information, model.calibration, model.sample.theta_names
-        )
+        weighting = _weighting(model.sample, model.problem, model.steps)
         record = {"kind": "path"} | _problem(model.sample, model.problem, weighting, model.settings)
         return record | {"penalty": model.penalty._asdict(), "path": _path(stored)}
     return _draws(stored) if isinstance(stored, Bootstrap) else _source(stored)
@@ -51,7 +49,7 @@ def describe(stored: Any) -> Record:
 def _fit(fit: Fit) -> Record:
     sample, problem, assessment = fit.sample, fit.problem, fit.assessment
     computed = vars(fit) | vars(assessment)  # inference is stored only if it was asked for
-    weighting = _weighting(problem.information, fit.estimate.calibration, sample.theta_names)
+    weighting = _weighting(sample, problem, fit.estimate.steps)
     record: Record = {"kind": "fit"} | _problem(sample, problem, weighting, assessment.settings)
     design: Any = sample.design
     record["design"]["selected"] = design.chosen if sample.after_selection else None
@@ -112,23 +110,23 @@ def _problem(
 
 
 def _sampling(rows: Rows, problem: Problem) -> Record:
-    survey = problem.sampling
+    sampling = problem.sampling
     replicates = {
-        "factors": survey.replicates,
-        "scales": survey.scales,
-        "about_estimate": bool(survey.about_estimate),
-        "units": survey.units,
+        "factors": sampling.replicates,
+        "scales": sampling.scales,
+        "about_estimate": bool(sampling.about_estimate),
+        "units": sampling.units,
     }
     return {
         "weights": rows.weights,
-        "clusters": problem.clusters,
-        "second_clusters": survey.crossed,
-        "intersections": survey.cells,
-        "strata": survey.strata,
-        "absent_units": survey.absent,
-        "periods": survey.periods,
-        "replicates": None if survey.replicates is None else replicates,
-        "df": _unless_none(float, survey.df),
+        "clusters": sampling.clusters,
+        "second_clusters": sampling.crossed,
+        "intersections": sampling.cells,
+        "strata": sampling.strata,
+        "absent_units": sampling.absent,
+        "periods": sampling.periods,
+        "replicates": None if sampling.replicates is None else replicates,
+        "df": _unless_none(float, sampling.df),
     }
 
 
@@ -221,14 +219,20 @@ def _product(block: Block) -> list[list[Any]]:
 # Steps from weights to weights
 
 
-def _weighting(
-    information: Information | None, solved: Calibration | None, names: tuple[str, ...]
-) -> list[Record]:
-    if information is None or solved is None:
-        return []
+def _weighting(sample: Sample, problem: Problem, results: tuple[Any, ...]) -> list[Record]:
+    steps: Any = problem.steps
+    return [
+        _empirical_likelihood(step.information, result, sample.theta_names)
+        for step, result in zip(steps, results, strict=True)
+    ]
+
+
+def _empirical_likelihood(
+    information: Information, solved: Calibration, names: tuple[str, ...]
+) -> Record:
     stack = information.moments
     assert isinstance(stack, StackedMoments)
-    step = {
+    return {
         "step": "empirical likelihood",
         "moments": list(map(_moments, stack.parts, information.data, stack.sizes)),
         "distinct": _unless_none(list, stack.kept),
@@ -249,7 +253,6 @@ def _weighting(
             "rows": float(solved.rows),
         },
     }
-    return [step]
 
 
 def _moments(moments: Any, data: Any, size: int) -> Record:

@@ -24,6 +24,7 @@ from jaxqr.study.config import Estimator, Resampling
 from jaxqr.study.draws import estimator_footprint, replicate_draws
 from jaxqr.study.outcomes import Outcome
 from jaxqr.weighting.calibration import Information
+from jaxqr.weighting.empirical_likelihood import steps_of
 
 _BYTES_PER_DRAWN = 32
 
@@ -94,7 +95,7 @@ def fit_all(
         if methods[places[0]].estimator.method == "ols":
             found = [least_squares.estimate(problem) for problem in alike]
         else:
-            found = estimate_each(alike[0], [problem.information for problem in alike])
+            found = estimate_each(alike[0], [problem.steps for problem in alike])
         fits.update(zip(places, found, strict=True))
     return [_outcome(each, problems[at], fits[at], key) for at, each in enumerate(methods)]
 
@@ -108,7 +109,7 @@ def _problem(method: Method, sample: Sample, numbers: Mapping[str, Any]) -> Prob
         jnp.asarray(given.get("tau", estimator.taus)),
         sample.weights,
         bandwidth=given.get("bandwidth", bandwidth),
-        information=sample.information if estimator.aided else None,
+        steps=steps_of(sample.information if estimator.aided else None),
         composite=estimator.method == "cqr",
         smoothing=estimator.smoothing,
         kernel=estimator.kernel,

@@ -10,7 +10,8 @@ from jaxqr.core.numerics.traced import each_draw, gram, invert_psd, solve_psd
 from jaxqr.core.status import Status, first_failure
 from jaxqr.estimation.bootstrap import as_draws, resample
 from jaxqr.estimation.problem import Draws, Estimate, Problem
-from jaxqr.weighting.calibration import calibrate
+from jaxqr.weighting.empirical_likelihood import aid_in
+from jaxqr.weighting.steps import outcome, weigh
 
 
 def with_intercept(X: Array) -> Array:
@@ -31,11 +32,10 @@ def solve(X: Array, y: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def estimate(problem: Problem) -> Estimate:
-    information = problem.information
-    calibration = None if information is None else calibrate(information, problem.weights)
-    weights = problem.weights if calibration is None else calibration.weights
-    coef, status = _fit(problem, weights, 0 if calibration is None else calibration.status)
-    return Estimate(coef, weights / weights.sum(), 0.0, jnp.nan, True, status, calibration)
+    results = weigh(problem.steps, problem.weights)
+    weights, weighted = outcome(results, problem.weights)
+    coef, status = _fit(problem, weights, weighted)
+    return Estimate(coef, weights / weights.sum(), 0.0, jnp.nan, True, status, results)
 
 
 def bootstrap_draws(
@@ -47,12 +47,12 @@ def bootstrap_draws(
 
 def sandwich_covariance(problem: Problem, fit: Estimate) -> Array:
     """Aided by its own equations, least squares returns θ̂, and so has the covariance of θ̂."""
-    own, information = solve(problem.X, problem.y, problem.weights)[1], problem.information
-    if information is None:
+    own = solve(problem.X, problem.y, problem.weights)[1]
+    if (aid := aid_in(problem.steps, fit.steps, problem.weights)) is None:
         return own
-    root = information.outside_root()
+    root = aid.information.outside_root()
     outside = jnp.zeros_like(own) if root is None else root @ root.T
-    return own @ solve_psd(own + outside, outside) if information.profiled else outside
+    return own @ solve_psd(own + outside, outside) if aid.information.profiled else outside
 
 
 def _fit(problem: Problem, weights: Array, calibrated: Array | int) -> tuple[Array, Array]:

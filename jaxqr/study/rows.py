@@ -155,9 +155,9 @@ def labels_of(X: Any) -> list[str] | None:
 def concrete_rows(parts: Parts) -> tuple[Rows, list[str]] | None:
     """As `rq` reads them, with the slopes' names. None for a model that only `rq` can fit."""
     from jaxqr.inputs.sample import from_arrays, from_formula
-    from jaxqr.inputs.sampling import Sampling
+    from jaxqr.inputs.sampling import SamplingArguments
 
-    sampling = Sampling(parts.weights, None)
+    sampling = SamplingArguments(parts.weights, None)
     if isinstance(parts.X, str):
         sample = from_formula(parts.X, parts.y, sampling, None, {})[0]
     else:

@@ -10,6 +10,7 @@ from jaxqr.core.numerics import Array, namespace, pytree
 from jaxqr.core.profile import MomentFunction, slopes, solve_profile
 from jaxqr.core.status import Status, first_failure
 from jaxqr.core.weighted import effective_size
+from jaxqr.runtime.records import STATIC, ByRow
 from jaxqr.weighting.moments import AdjustedMoments, RegressionMoments
 
 
@@ -23,15 +24,15 @@ class Information:
     """
 
     # It must compare equal between calls, or jit recompiles.
-    moments: MomentFunction = field(metadata={"static": True})
-    data: Any  # a pytree whose every leaf has n rows
+    moments: MomentFunction = field(metadata=STATIC)
+    data: ByRow[Any]
     theta: Any  # (d,) known values, outside estimates and starting guesses
     independent_root: Any = None  # an estimate from other rows: weighed by its precision
     shared_root: Any = None  # an estimate from rows that include ours: plugged in
     shared_rows: Any = None  # (r,) how many rows that was, by moment; inf for the other moments
     effective_rows: Any = None  # how many independent rows ours are worth; None: Kish's count
-    free: tuple[int, ...] = field(default=(), metadata={"static": True})  # unknown coordinates
-    adjusted: bool = field(default=False, metadata={"static": True})
+    free: tuple[int, ...] = field(default=(), metadata=STATIC)  # unknown coordinates
+    adjusted: bool = field(default=False, metadata=STATIC)
 
     @property
     def penalised(self) -> int:
@@ -70,7 +71,6 @@ class Calibration(NamedTuple):
     statistic: Any  # −2 log of the likelihood ratio on `rows` rows, with θ's penalty
     rows: Any  # how many independent rows the sample counted for
     status: Any
-    out_of_reach: Any  # True where no weights on the given rows met the moments
 
 
 def calibrate(information: Information, weights: Array) -> Calibration:
@@ -118,7 +118,6 @@ def _calibrate(
         statistic=solution.statistic + xp.sum(shift[: information.penalised] ** 2),
         rows=rows,
         status=status,
-        out_of_reach=status == Status.INFEASIBLE,
     )
 
 

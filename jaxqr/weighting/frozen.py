@@ -12,7 +12,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxqr.core.numerics import Array, eager, namespace
 from jaxqr.core.numerics.rows import padded_size
 from jaxqr.runtime import compiled
-from jaxqr.runtime.staging import pad_rows
+from jaxqr.runtime.records import padded
 
 _PROBED_ROWS = 1024
 _SAME = 1e-6
@@ -41,7 +41,7 @@ class FrozenMoments:
     def __call__(self, data: dict[str, Array], theta: Array) -> Array:
         if namespace(theta, *data.values()) is eager:
             rows = len(next(iter(data.values())))
-            return self._compiled(_values, pad_rows(data, padded_size(rows)), theta)[:rows]
+            return self._compiled(_values, padded(data, padded_size(rows)), theta)[:rows]
 
         def one_row(row: dict[str, Array]) -> Array:
             return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(row), theta)[0].ravel()
@@ -52,7 +52,7 @@ class FrozenMoments:
         if namespace(theta, weights, *data.values()) is not eager:
             return _slopes(data, theta, weights, self)
         size = padded_size(len(weights))
-        return self._compiled(_slopes, pad_rows(data, size), theta, pad_rows(weights, size, 0))
+        return self._compiled(_slopes, padded(data, size), theta, padded(weights, size, 0))
 
     def across_rows(self, data: dict[str, np.ndarray], theta: np.ndarray) -> np.ndarray:
         """For each moment, whether rows affect one another."""

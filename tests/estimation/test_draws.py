@@ -12,13 +12,12 @@ from scipy.special import expit
 import jaxqr
 from jaxqr.core.numerics import threads
 from jaxqr.estimation import level_grid, plan, resampling
-from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.lines import lines_of
 from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.resampling import run_bootstrap
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.estimation.solution import solve
-from jaxqr.estimation.survey import Survey
 
 LEVELS = np.arange(1, 6) / 6
 
@@ -26,17 +25,18 @@ LEVELS = np.arange(1, 6) / 6
 def generated(kind, n, **method):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=n), rng.lognormal(size=n), rng.random(n) < 0.2])
-    errors, weights, clusters = rng.standard_t(3, n), np.ones(n), None
+    errors, weights = rng.standard_t(3, n), np.ones(n)
     if kind == "rare":
         X[:, 2] = np.arange(n) < 12
     if kind == "heavy":
         errors, weights = rng.standard_cauchy(n) * np.exp(X[:, 0] / 2), rng.lognormal(size=n)
     if kind == "clusters":
         clusters = np.arange(n, dtype=np.int32) * 40 // n
+        method["sampling"] = Sampling(clusters)
         errors += rng.normal(size=40)[clusters]
     if kind == "periods":
         periods = np.arange(n, dtype=np.int32) // 3
-        method["survey"] = Survey(periods=periods, df=np.float64(12))
+        method["sampling"] = Sampling(periods=periods, df=np.float64(12))
         errors += np.sin(periods / 10)
     y = {
         "counts": rng.poisson(2 + X[:, 2]).astype(float),
@@ -44,7 +44,7 @@ def generated(kind, n, **method):
         "heaps": np.round(X.sum(axis=1) + errors),
     }.get(kind, X.sum(axis=1) + errors)
     method = {"taus": np.array([0.3])} | method
-    return Problem(X, y, weights=weights, clusters=clusters, **method)
+    return Problem(X, y, weights=weights, **method)
 
 
 def drawn(problem, count, scheme, **options):
@@ -53,7 +53,9 @@ def drawn(problem, count, scheme, **options):
     draws, used = run_bootstrap(solution.staged, count, 0, scheme, **options)
     assert used == scheme
     assert not draws.status.any()
-    weights = draw_weights(sampling_of(problem), np.uint64(0), np.arange(count), scheme).T
+    weights = draw_weights(
+        problem.weights, problem.sampling, np.uint64(0), np.arange(count), scheme
+    ).T
     return weights, *problem.split(draws.coefficients), solution.estimate.bandwidth
 
 

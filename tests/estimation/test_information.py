@@ -14,6 +14,7 @@ from scipy.optimize import brentq, minimize_scalar
 from jaxqr.core.numerics import noise
 from jaxqr.core.status import Status
 from jaxqr.estimation.problem import Estimate, Problem
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.inference.agreement import agreement_test
 from jaxqr.weighting.calibration import (
     Information,
@@ -21,7 +22,8 @@ from jaxqr.weighting.calibration import (
     calibrate_draw,
     regression_information,
 )
-from jaxqr.weighting.draws import calibrate_draws
+from jaxqr.weighting.calibration_draws import calibrate_draws
+from jaxqr.weighting.empirical_likelihood import steps_of
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "gel.json"
 PRECIP = np.array(json.loads(REFERENCE.read_text())["precip"])
@@ -39,6 +41,9 @@ def centred(values, theta):
     return values[:, None] - theta[None, :]
 
 
+centred.slopes = lambda values, theta, weights: -weights.sum().reshape(1, 1)
+
+
 def mean_of_precip(mean, **options):
     return Information(centred, PRECIP, np.array([mean]), **options)
 
@@ -51,8 +56,10 @@ def ratio_statistic(mean):
 
 
 def statistic_and_df(information, weights=ONES, clusters=None):
-    problem = Problem(None, None, None, weights, clusters=clusters, information=information)
-    fit = Estimate(*[None] * 6, calibrated(information, weights))
+    problem = Problem(
+        None, None, None, weights, sampling=Sampling(clusters), steps=steps_of(information)
+    )
+    fit = Estimate(*[None] * 6, (calibrated(information, weights),))
     with np.errstate(all="ignore"):
         return agreement_test(problem, jax.tree.map(np.asarray, fit))[::2]
 
@@ -68,7 +75,7 @@ def test_published_values_for_precip_at_any_scale_of_the_weights(scale):
 
 def test_only_adjusted_likelihood_has_weights_beyond_the_data():
     plain = calibrated(mean_of_precip(80.0), ONES)
-    assert (plain.status, plain.out_of_reach) == (Status.INFEASIBLE, True)
+    assert plain.status == Status.INFEASIBLE
     assert np.isnan(plain.weights).all()
     adjusted = calibrated(mean_of_precip(80.0, adjusted=True), ONES)
     assert adjusted.weights.sum() == pytest.approx(1)

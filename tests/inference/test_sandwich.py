@@ -12,6 +12,7 @@ from jaxqr.estimation.problem import Problem
 from jaxqr.estimation.solution import solve
 from jaxqr.inference.linearisation import Linearisation
 from jaxqr.weighting.calibration import Information
+from jaxqr.weighting.empirical_likelihood import steps_of
 
 LINES = {
     "rq": (rq, {"tau": 0.3}),
@@ -86,7 +87,7 @@ def aided_composite(offsets, slopes, independent=0.0, shared=0.0):
     )
     problem = Problem(
         X[:, None], X + NOISE, LEVELS, np.ones(N), 0.02,
-        information=information, composite=True, smoothing="given",
+        steps=steps_of(information), composite=True, smoothing="given",
     )  # fmt: skip
     return N * Linearisation(solve(problem)).sandwich.covariance
 

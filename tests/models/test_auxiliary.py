@@ -14,7 +14,7 @@ from jaxqr import ExternalRegression, JaxqrError, KnownMeans, KnownQuantiles, Mo
 from jaxqr.auxiliary.infeasible import infeasible_error
 from jaxqr.auxiliary.resolution import columns_of, resolve
 from jaxqr.core import el_weights
-from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.sampling import Sampling
 
 pytestmark = pytest.mark.usefixtures("x64")
 WIDTH = 8
@@ -166,7 +166,9 @@ def test_each_source_keeps_its_own_state_of_theta():
 
 def test_clusters_lower_the_samples_weight_against_an_outside_estimate():
     copies, codes = DATA.iloc[np.arange(80) // 4], np.arange(80) // 4
-    information = resolve(KnownMeans({"y": 1.0}, nobs=50), copies, ONES, codes).information
+    information = resolve(
+        KnownMeans({"y": 1.0}, nobs=50), copies, ONES, Sampling(codes)
+    ).information
     assert information.effective_rows == pytest.approx(19)
 
 
@@ -271,7 +273,7 @@ def test_the_moments_out_of_reach_are_named(means, message):
     assert np.isnan(weights_for(KnownMeans(means))).all()
     resolved = resolve(KnownMeans(means), DATA, ONES)
     with pytest.raises(JaxqrError, match=message):
-        raise infeasible_error(resolved, Problem(None, None, None, ONES))
+        raise infeasible_error(resolved, ONES)
 
 
 def test_a_moment_function_sees_a_new_constant_inside_a_jit():

@@ -183,7 +183,7 @@ def test_a_tables_axes_are_matched_by_name():
 def test_each_subgroups_figure_is_as_precise_as_its_own_rows():
     rows, medians = {"f": 50, "m": 5000}, OUTSIDE.groupby("sex").y.median()
     fit = aided(KnownQuantiles("y", {0.5: medians}, by="sex", nobs=rows))
-    errors = np.linalg.norm(fit.problem.information.independent_root, axis=1)
+    errors = np.linalg.norm(fit.solution.aid.information.independent_root, axis=1)
     assert_allclose(errors, 0.5 / np.sqrt(list(rows.values())), rtol=0.01)
 
 
@@ -191,7 +191,7 @@ def test_a_quantiles_error_becomes_that_of_its_probability():
     # y is normal with variance 3, so its median from 900 rows has this error.
     error = math.sqrt(3 * math.pi / 2 / 900)
     fit = aided(KnownQuantiles("y", {0.5: 3}, se={0.5: error}), OUTSIDE)
-    assert_allclose(abs(fit.problem.information.independent_root), 0.5 / 30, rtol=0.1)
+    assert_allclose(abs(fit.solution.aid.information.independent_root), 0.5 / 30, rtol=0.1)
 
 
 def test_counts_percentages_and_totals_are_the_same_table():
@@ -303,7 +303,7 @@ def test_published_errors_are_used_as_given(nobs):
         ExternalRegression("y ~ x + z", coef + tiny, se=errors + tiny, nobs=nobs)
         for tiny in (0, 1e-10)
     )
-    root = aided(source).problem.information.independent_root
+    root = aided(source).solution.aid.information.independent_root
     assert_allclose(np.linalg.norm(root, axis=1), errors)
     assert_same(source, nudged)
 
@@ -373,7 +373,7 @@ def test_an_unlabelled_cov_follows_the_order_of_the_targets():
     shares = dict.fromkeys([("f", 1), ("m", 1), ("f", 2), ("m", 2)], 0.33)
     errors = [0.01, 0.02, 0.03, 0.04]
     listed = KnownMeans({"region": shares}, by="sex", cov=np.diag(errors) ** 2)
-    root = aided(listed).problem.information.independent_root
+    root = aided(listed).solution.aid.information.independent_root
     assert_allclose(np.linalg.norm(root, axis=1), [0.01, 0.03, 0.02, 0.04])
 
 
@@ -414,5 +414,7 @@ def test_a_median_in_whole_years_is_open_by_the_share_of_that_year():
     # Nearly all of the year's rows lie above the true probability.
     level = np.mean(ages.age < 30) + 0.001
     fit = aided(KnownQuantiles("age", {level: 30}), ages)
-    assert_allclose(fit.problem.information.independent_root, np.mean(ages.age == 30) / 12**0.5)
+    assert_allclose(
+        fit.solution.aid.information.independent_root, np.mean(ages.age == 30) / 12**0.5
+    )
     assert fit.aux_test.pvalue > 0.05

@@ -6,7 +6,7 @@ from households import households
 import jaxqr
 from jaxqr import JaxqrError
 from jaxqr.inputs.sample import from_arrays
-from jaxqr.inputs.sampling import Sampling
+from jaxqr.inputs.sampling import SamplingArguments
 from jaxqr.runtime import compiled
 
 
@@ -17,7 +17,7 @@ def large():
 
 
 def sample_of(X, y):
-    return from_arrays(X, y, Sampling(None, None), None, True)[0]
+    return from_arrays(X, y, SamplingArguments(None, None), None, True)[0]
 
 
 @pytest.mark.parametrize("offset", [0, 10], ids=["centred", "off centre"])

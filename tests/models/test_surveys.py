@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxqr import JaxqrError, KnownMeans, ReplicateWeights, cqr, rq
-from jaxqr.estimation.bootstrap import sampling_of
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.sampling import covariance_of_sum, two_way
 
@@ -70,7 +69,9 @@ def test_the_variance_of_a_total_is_rs_by_formula_by_half_samples_and_by_resampl
         found = covariance_of_sum(values, problem.sampling)
         assert_allclose(found, R["total_cov"])
     factors = (
-        draw_weights(sampling_of(stratified), np.uint64(0), np.arange(4000), "pairs").T
+        draw_weights(
+            stratified.weights, stratified.sampling, np.uint64(0), np.arange(4000), "pairs"
+        ).T
         / stratified.weights
     )
     assert_allclose(np.var(factors @ values, axis=0), np.diag(R["total_cov"]), rtol=0.08)
@@ -206,7 +207,7 @@ def test_a_subpopulation_keeps_its_units_however_the_rows_leave(cluster):
     found = covariance_of_sum(kept, problem.sampling)
     assert found[0, 0] == pytest.approx(expected)
     factors = (
-        draw_weights(sampling_of(problem), np.uint64(0), np.arange(4000), "pairs").T
+        draw_weights(problem.weights, problem.sampling, np.uint64(0), np.arange(4000), "pairs").T
         / problem.weights
     )
     assert np.var(factors @ kept) == pytest.approx(expected, rel=0.08)

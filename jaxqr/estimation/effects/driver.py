@@ -177,7 +177,6 @@ def _in_user_units(
         lines[0].scale,
         np.resize([line.unique for line in lines], len(problem.taus)),
         np.int32(status),
-        None,
     )
     return estimate, eager.void_unless(ok, effects), leeway
 

@@ -16,6 +16,7 @@ from jaxqr.estimation.penalised.path import Trace, Tracer
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.penalised.solved import failure
 from jaxqr.estimation.problem import Problem
+from jaxqr.estimation.strata import unit_codes
 from jaxqr.machine import cores
 from jaxqr.runtime.blas import quietly
 from jaxqr.runtime.limits import max_cells
@@ -103,11 +104,11 @@ def first_least(criterion: np.ndarray) -> int:
 
 def random_folds(problem: Problem, count: int, seed: int) -> np.ndarray:
     """Each row's fold. The rows of a cluster share one, and each stratum is dealt out evenly."""
-    units = np.arange(len(problem.y)) if problem.clusters is None else problem.clusters
+    units = unit_codes(problem.weights, problem.sampling.clusters)
     places = np.random.default_rng(seed).permutation(units.max() + 1)
-    if problem.design.strata is not None:
+    if problem.sampling.strata is not None:
         strata = np.zeros(len(places), int)
-        strata[units] = problem.design.strata
+        strata[units] = problem.sampling.strata
         places = np.lexsort((places, strata)).argsort()
     return places[units] % count
 
@@ -153,8 +154,8 @@ def held_out_losses(
     means = losses @ shares
     excess = losses - losses[means.argmin()]
     parts = ((excess - (excess @ shares)[:, None]) * shares).T
-    if problem.clusters is not None:
-        parts = group_sums(parts, problem.clusters, problem.clusters.max() + 1)
+    if problem.sampling.clusters is not None:
+        parts = group_sums(parts, problem.sampling.clusters, problem.sampling.clusters.max() + 1)
     return means, np.sqrt(np.square(parts).sum(axis=0))
 
 

@@ -120,12 +120,12 @@ def _strengths_or_count(value: Any) -> np.ndarray | int:
 
 def fold_codes(folds: Any, seed: Any, sample: Sample, problem: Problem) -> np.ndarray:
     """Each row's fold, from a count or from a label for each row."""
-    clusters, crossed = problem.clusters, problem.design.crossed
+    clusters, crossed = problem.sampling.clusters, problem.sampling.crossed
     if isinstance(folds, str):
         raise JaxqrError(f"folds takes a count or the rows' labels, such as data[{folds!r}]")
     if not np.ndim(folds):
         count = arguments.whole_number(folds, "folds", least=2)
-        if crossed is not None or problem.design.replicates is not None:
+        if crossed is not None or problem.sampling.replicates is not None:
             cause = "two crossed sets of clusters" if crossed is not None else "replicate weights"
             raise JaxqrError(
                 f"with {cause}, random folds would split rows that depend on each other; give "

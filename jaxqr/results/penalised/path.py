@@ -13,14 +13,11 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.options import FOLDS, smoothing_of
 from jaxqr.estimation.penalised import choice
 from jaxqr.estimation.penalised.path import Trace, Tracer
-from jaxqr.estimation.problem import Problem
-from jaxqr.inference.methods import Settings
 from jaxqr.inputs.level_weights import optimal
-from jaxqr.inputs.sample import Sample
 from jaxqr.inputs.terms import chosen_columns
 from jaxqr.results.fit import Fit
 from jaxqr.results.penalised import options
-from jaxqr.results.penalised.model import NAMES, PenalisedModel, model_of
+from jaxqr.results.penalised.model import NAMES, PenalisedModel
 from jaxqr.results.penalised.selection import Choice, Selection
 from jaxqr.results.prediction import design_rows
 from jaxqr.runtime.blas import quietly
@@ -185,26 +182,17 @@ def penalised_fit(model: PenalisedModel, choices: list[Choice], several: bool) -
     return Fit(model.sample, selection.solution(), model.settings, several, selection)
 
 
-def with_optimal_levels(
-    sample: Sample, problem: Problem, resolved: Any, settings: Settings, request: options.Request
-) -> Problem:
+def with_optimal_levels(model: PenalisedModel) -> PenalisedModel:
     """Weights from the residuals of the fit with equal ones that the BIC chooses."""
-    model = model_of(sample, problem, resolved, settings, request.penalty(sample))
     path = Path(model, options.DEFAULT_COUNT)
     first = path.select("bic").estimate._replace(scale=path._tracer.pilot.scale)
-    return replace(problem, level_weights=optimal(model.problem, first))
+    problem = replace(model.problem, level_weights=optimal(model.problem, first))
+    return replace(model, problem=problem)
 
 
-def penalise(
-    sample: Sample,
-    problem: Problem,
-    resolved: Any,
-    settings: Settings,
-    request: options.Request,
-    several: bool,
-) -> Path | Fit:
+def penalise(model: PenalisedModel, request: options.Request, several: bool) -> Path | Fit:
     """The path, or the fit, in which levels that are not composite each have their own strength."""
-    model = model_of(sample, problem, resolved, settings, request.penalty(sample))
+    problem, settings = model.problem, model.settings
     if request.strength is None:
         return Path(model, request.strengths)
     choices = []

@@ -54,7 +54,7 @@ class Selection:
             scale=np.nan,
             unique=np.zeros(len(intercepts), bool),
             status=np.int32(Status.OK),
-            calibration=self.model.calibration,
+            steps=self.model.steps,
         )
         return Solution(problem, estimate)
 

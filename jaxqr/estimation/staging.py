@@ -1,8 +1,7 @@
 """A problem as the solvers want it: our own copy, well conditioned, and in one of a few sizes."""
 
-import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +9,8 @@ from jaxqr.core.dependence import lengths
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import ALL_ROWS_COUNT, padded_size, spread_rows
 from jaxqr.estimation.problem import Estimate, Problem
-from jaxqr.estimation.survey import Survey
 from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.records import aligned_empty, padded
 
 _SAMPLED_ROWS, _SAMPLED_PER_COLUMN = 1024, 10
 _WORST_CONDITION = 100
@@ -22,59 +21,14 @@ _LARGEST_SIZE = (
 _ROUNDING = 1e-13
 # Columns whose means are all within this share of their deviations need no centring.
 _NEARLY_CENTRED = 0.25
-_ALIGNMENT, _ALIGNED_BYTES = 64, 2**16
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """On a CPU, JAX uses a buffer that starts on a 64-byte boundary without copying it."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _ALIGNED_BYTES:
-        return np.empty(shape, dtype)
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
-    return raw[skip : skip + size].view(dtype).reshape(shape)
-
-
-def pad_rows(values: Any, size: int, fill: float | None = None) -> Any:
-    """Extend each array in a nest to `size` rows with `fill`, or else with its first row."""
-    if isinstance(values, dict):
-        return {name: pad_rows(part, size, fill) for name, part in values.items()}
-    if isinstance(values, tuple):
-        return tuple(pad_rows(part, size, fill) for part in values)
-    if values is None or len(values) == size:
-        return values
-    result = _aligned_empty((size, *values.shape[1:]), values.dtype)
-    result[: len(values)] = values
-    result[len(values) :] = values[0] if fill is None else fill
-    return result
-
-
-def padded(problem: Problem) -> Problem:
-    """With rows of zero weight added, up to `padded_size`."""
-    size, information = padded_size(len(problem.y)), problem.information
-    return replace(
-        problem,
-        X=pad_rows(problem.X, size),
-        y=pad_rows(problem.y, size),
-        weights=pad_rows(problem.weights, size, 0),
-        clusters=pad_rows(problem.clusters, size),
-        survey=problem.survey and _padded_survey(problem.survey, size),
-        information=information and replace(information, data=pad_rows(information.data, size)),
-    )
-
-
-def _padded_survey(survey: Survey, size: int) -> Survey:
-    by_row = ("periods", "strata", "crossed", "cells", "replicates", "units")
-    return survey._replace(**{name: pad_rows(getattr(survey, name), size) for name in by_row})
 
 
 def padded_fit(fit: Estimate, size: int) -> Estimate:
     """With weights for exactly `size` rows: rows of zero weight are added or cut."""
     if len(fit.weights) == size:
         return fit
-    weights = pad_rows(fit.weights[:size], size, 0)
-    calibration = fit.calibration and fit.calibration._replace(weights=weights)
-    return fit._replace(weights=weights, calibration=calibration)
+    steps = tuple(each._replace(weights=padded(each.weights, size, 0)) for each in fit.steps)
+    return fit._replace(weights=padded(fit.weights, size, 0), steps=steps)
 
 
 class Coordinates(NamedTuple):
@@ -101,12 +55,8 @@ class Coordinates(NamedTuple):
         return problem.join(intercepts, slopes)
 
     def jacobian(self, problem: Problem, size: int) -> np.ndarray:
-        """The user's coefficients by the solvers', for one level or for all of them."""
-        width = problem.X.shape[1] + problem.intercept
-        part = (
-            problem if problem.composite else replace(problem, taus=problem.taus[: size // width])
-        )
-        return self._replace(level=0.0).to_user(part, np.eye(size)).T
+        """The user's coefficients by the solvers'."""
+        return self._replace(level=0.0).to_user(problem, np.eye(size)).T
 
 
 def _coordinates(problem: Problem) -> Coordinates:
@@ -136,7 +86,7 @@ def _coordinates(problem: Problem) -> Coordinates:
 
 def copied(X: np.ndarray, rows: int, coordinates: Coordinates | None = None) -> np.ndarray:
     """A copy in the given coordinates, with zeros added up to `rows`, made on all cores."""
-    result = _aligned_empty((rows, X.shape[1]), np.dtype(float))
+    result = aligned_empty((rows, X.shape[1]), np.dtype(float))
     result[len(X) :], filled = 0, result[: len(X)]
 
     def in_block(block: slice) -> tuple[tuple, tuple]:
@@ -165,4 +115,4 @@ def stage(problem: Problem) -> tuple[Problem, Coordinates]:
         X = copied(problem.X, size, coordinates)
     y, bandwidth = problem.y - coordinates.level, np.float64(problem.bandwidth)
     staged = replace(problem, X=X, y=y, bandwidth=bandwidth, centred=True)
-    return staged if size == n else padded(staged), coordinates
+    return staged if size == n else padded(staged, size), coordinates

@@ -15,17 +15,13 @@ from jaxqr.core.numerics import Array, namespace, noise, sweeps
 from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.weighting.calibration import Calibration, Information, calibrate_draw
 from jaxqr.weighting.moments import AdjustedMoments
+from jaxqr.weighting.steps import Reweighted
 
 # On so few rows, float32 gives the weights six digits, which is far more than a draw needs.
 _FEW_ROWS = 4096
 _THETA_TOLERANCE = 2e-3  # in its standard errors
 # Where a step shrinks the error less, the profile is far from quadratic and gets the full search.
 _SLOWEST_RATE = 0.6
-
-
-class Reweighted(NamedTuple):
-    weights: Array  # (n, draws), each summing to 1; NaN unless `status` is OK
-    status: Array  # (draws,)
 
 
 def calibrate_draws(
@@ -161,34 +157,3 @@ def _in_full(
 ) -> Reweighted:
     found = calibrate_draw(information, counts, fitted, theta)
     return Reweighted(found.weights, found.status)
-
-
-class Response(NamedTuple):
-    """Calibration to first order, with draw factors f and standard normal outside errors e.
-
-    Row i's weight changes by the share f_i − 1 − response_i'(Σ_l (f_l − 1) moments_l + outside e).
-    """
-
-    moments: Array  # (n, r), weighted
-    response: Array  # (n, r)
-    outside: Array  # (r, m)
-
-
-def linear_response(information: Information, fitted: Calibration) -> Response:
-    xp, weights = namespace(fitted.weights), fitted.weights
-    g = information.moments(information.data, fitted.theta)
-    # A weight c / (1 + λ'g) responds to λ through g / (1 + λ'g), which matters in a skewed sample.
-    tilt = xp.where(weights > 0, 1 / (1 + g @ fitted.multiplier), 0)
-    precision = xp.invert_psd(xp.gram(g, weights * tilt))[0]
-    root, outside = information.outside_root(), precision[:, :0]
-    if root is not None or information.profiled:
-        slope = information.slopes(fitted.theta, weights)
-        outside = outside if root is None else slope @ root
-    if information.profiled:
-        slope = slope @ information.directions()
-        held = (xp.arange(slope.shape[1]) < information.penalised) / fitted.rows
-        weighted = precision @ slope
-        precision = precision - weighted @ xp.solve_psd(
-            slope.T @ weighted + xp.diag(held), weighted.T
-        )
-    return Response(weights[:, None] * g, tilt[:, None] * (g @ precision), outside)

@@ -3,7 +3,7 @@ import pytest
 
 from jaxqr.core.numerics.rows import padded_size
 from jaxqr.estimation.problem import Problem
-from jaxqr.runtime.staging import stage
+from jaxqr.estimation.staging import stage
 
 
 def test_few_sizes_and_little_waste():

@@ -1,12 +1,8 @@
-"""How a sample was drawn, beyond one set of clusters, and what that does to a total's variance."""
+"""The sampled units of a stratified design, and their totals about their stratum's mean."""
 
 from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
-from jaxqr.estimation import sampling
-from jaxqr.estimation.sampling import Sampling
-
-Survey = Sampling
 
 
 class Units(NamedTuple):
@@ -22,17 +18,15 @@ def unit_codes(weights: Array, clusters: Array | None) -> Array:
     return xp.arange(weights.shape[0], dtype=xp.int32) if clusters is None else clusters
 
 
-def units_of(survey: Survey, codes: Array, weights: Array, slots: int) -> Units:
+def units_of(strata: Array, absent: Array | None, codes: Array, weights: Array) -> Units:
     """The slots of the units with rows come first, and then the absent units."""
-    xp, counted = namespace(survey.strata, weights), (weights > 0).astype(weights.dtype)
-    rows = xp.group_sums(counted, codes, slots)
-    stratum = (xp.group_sums(counted * survey.strata, codes, slots) / xp.maximum(rows, 1)).astype(
-        xp.int32
-    )
+    xp, counted = namespace(strata, weights), (weights > 0).astype(weights.dtype)
+    rows = xp.group_sums(counted, codes, slots := xp.group_count(codes))
+    stratum = (xp.group_sums(counted * strata, codes, slots) / xp.maximum(rows, 1)).astype(xp.int32)
     live = rows > 0
-    if survey.absent is not None:
-        stratum = xp.concatenate([stratum, survey.absent])
-        live = xp.concatenate([live, survey.absent >= 0])
+    if absent is not None:
+        stratum = xp.concatenate([stratum, absent])
+        live = xp.concatenate([live, absent >= 0])
     peers = xp.group_sums(live.astype(weights.dtype), stratum, slots)[stratum]
     return Units(stratum, live, peers)
 
@@ -48,9 +42,3 @@ def within_strata(totals: Array, units: Units) -> Array:
     share = (1 - xp.sqrt(1 - present / peers)) / present
     centres = xp.group_sums(totals, stratum, slots)[stratum] * share[:, None]
     return (totals - centres) * (live * xp.sqrt(peers / (peers - 1)))[:, None]
-
-
-def covariance_of_sum(
-    values: Array, weights: Array, clusters: Array | None, survey: Survey | None
-) -> Array:
-    return sampling.covariance_of_sum(values, (survey or Survey())._replace(clusters=clusters))
