@@ -1,6 +1,7 @@
 """Race jaxqr against R's and Python's quantile regression, on the same data and cores.
 
-    python experiments/speed/benchmark.py                       # every row, about twenty minutes
+    python experiments/speed/benchmark.py                       # every row, about half an hour
+    python experiments/speed/benchmark.py batches               # draws, many levels and studies
     python experiments/speed/benchmark.py study "exact-*" --only ours
     python experiments/speed/benchmark.py --gpu                 # no rivals; checked against the CPU
 
@@ -19,6 +20,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 from importlib import metadata
@@ -32,7 +34,7 @@ from race.process import Failed
 from race.results import Entry, Row
 from race.rivals import Rivals
 from race.setting import Setting
-from race.tasks import TASKS
+from race.tasks import DRAWS, TASKS, VARIANTS
 
 GPU_SECONDS, CPU_SECONDS = 420, 3600
 Rows = dict[str, Callable[[Setting], Row]]
@@ -40,7 +42,14 @@ STUDY: Rows = {"study": partial(whole.study, False)}
 FITS: Rows = {name: partial(fits.race, task) for name, task in TASKS.items()}
 EVERYDAY: Rows = {job: partial(everyday.race, job) for job in everyday.JOBS}
 RACED: Rows = {**STUDY, **FITS, "script": whole.script, "study-exact": partial(whole.study, True)}
+_VARIED = [
+    replace(task, name=f"{task.name}-{variant}", variant=variant)
+    for task in DRAWS
+    if task.n < 10**6
+    for variant in VARIANTS
+]
 UNRIVALLED: Rows = {
+    **{task.name: partial(fits.variant, task) for task in _VARIED},
     "readme": whole.readme,
     **{
         f"summary-{label}-1e{power}": partial(fits.summary, name, 10**power)
@@ -52,6 +61,7 @@ UNRIVALLED: Rows = {
     "exact-1e7": partial(fits.ten_million, "exact-1e6"),
     "smoothed-1e7": partial(fits.ten_million, "smoothed-1e6"),
 }
+GROUPS = {"batches": ["bootstrap-*", "levels-99", "levels-99-hard", "study*", "loop-arrays"]}
 ON_GPU: Rows = {
     **STUDY,
     "study-warm": partial(whole.warm_study, False),
@@ -79,6 +89,7 @@ def parse() -> tuple[argparse.Namespace, Rows]:
     rows |= {} if options.only == "rivals" else UNRIVALLED
     if options.gpu:
         options.only, rows, os.environ["JAXQR_COMPILE"] = "ours", ON_GPU, "always"
+    options.rows = [each for name in options.rows for each in GROUPS.get(name, [name])]
     for pattern in options.rows:
         if not any(fnmatch(name, pattern) for name in rows):
             parser.error(f"no row matches {pattern!r}; choose among {', '.join(rows)}")

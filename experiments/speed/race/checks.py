@@ -16,7 +16,9 @@ def judge(task: Task, X: np.ndarray, y: np.ndarray, answer: np.ndarray, ours: bo
         ratios = answer[-task.p :] / slope_errors(X, taus)
         # The draws' noise moves each ratio by about 1 / √(2 · draws), and the sample's by n^(−1/4).
         limit = max(3 / np.sqrt(2 * task.draws), 1.5 * task.n**-0.25)
-        return Accuracy(np.sqrt(np.mean((ratios - 1) ** 2)), limit, "off theory's standard errors")
+        # A rare dummy's error is far noisier than that.
+        off = np.median(abs(ratios - 1)) if task.hard else np.sqrt(np.mean((ratios - 1) ** 2))
+        return Accuracy(off, limit, "off theory's standard errors")
     if task.bandwidth:
         distance = smoothed_distance(X, y, taus, float(task.bandwidth), answer)
         return Accuracy(distance, 1e-3 if ours else 1, "standard errors from the optimum")

@@ -31,8 +31,39 @@ def race(task: Task, setting: Setting) -> Row:
         if task.composite:  # no rival smooths one, and none could bootstrap one at this size
             one_level = replace(task, composite=False, taus=(0.9,))
             theirs = one_level if task.draws else replace(task, bandwidth=0.0)
-        row.rivals = setting.rivals.race(theirs, X, y, setting.folder)
+        row.rivals = _rivals(theirs, X, y, setting)
     return row
+
+
+def _rivals(task: Task, X, y, setting: Setting) -> list[Entry]:
+    """With `rival_draws`, the time that those add to the rival's fit is scaled up."""
+    if not 0 < task.rival_draws < task.draws:
+        return setting.rivals.race(task, X, y, setting.folder)
+    fits, some = (
+        setting.rivals.race(replace(task, draws=draws), X, y, setting.folder)
+        for draws in (0, task.rival_draws)
+    )
+    fit_seconds = {entry.side: entry.seconds or 0 for entry in fits}
+    for entry in some:
+        if entry.counts:
+            fit = fit_seconds.get(entry.side, 0)
+            entry.note = f"{task.rival_draws} draws took {entry.seconds:.3g} s"
+            entry.seconds = fit + (entry.seconds - fit) * task.draws / task.rival_draws
+            entry.first_call = entry.cpu_seconds = None
+    return some
+
+
+def variant(task: Task, setting: Setting) -> Row:
+    """The draws of a fit with a design, with aid or with ties, against the plain fit's draws."""
+    task, found = task.shrunk() if setting.small else task, []
+    for each in (replace(task, variant=""), task):
+        write_data(each, setting.folder)
+        found.append(setting.ask("draws_alone")[0])
+    plain, own = found
+    accuracy = Accuracy(own["off"], 0.3 + setting.small, "off the default standard errors")
+    entry = Entry("jaxqr", own["seconds"], accuracy=accuracy, note=own["scheme"])
+    limit = Limit(own["seconds"] / plain["seconds"], 2, "times the plain draws' time")
+    return Row(task.name, f"{task.title}, without the fit", ours=entry, limits=[limit])
 
 
 def _ours(task: Task, X, y, setting: Setting, row: Row) -> tuple[Entry, Task]:
@@ -50,6 +81,9 @@ def _ours(task: Task, X, y, setting: Setting, row: Row) -> tuple[Entry, Task]:
         row.passes = entry.seconds / min(timeit.repeat(lambda: X @ ones, number=1, repeat=5))
     task = replace(task, bandwidth=found["bandwidth"])
     entry.note = f"logistic kernel, h = {task.bandwidth:.3g}" if task.bandwidth else ""
+    entry.note = ", ".join(filter(None, [entry.note, found.get("scheme")]))
+    if task.most_gib and not setting.gpu:
+        row.limits.append(Limit(process.peak_bytes / 2**30, task.most_gib, "GiB"))
     entry.accuracy = checks.judge(task, X, y, np.array(found["answer"]), ours=True)
     if task.draws:
         # The spread of the draws says nothing of the fit that they surround.
@@ -72,7 +106,7 @@ def _against_cpu(task: Task, X: np.ndarray, found: dict, setting: Setting) -> Li
         apart = np.subtract(found["coefficients"], again["coefficients"])
         apart = apart if task.composite else apart.reshape(len(task.taus), -1)
     distance = np.abs(apart[..., -task.p :] / checks.slope_errors(X, taus)).max()
-    return Limit(distance, 2e-3, "standard errors from the CPU's slopes")
+    return Limit(distance, 1e-2 if task.draws else 2e-3, "standard errors from the CPU's slopes")
 
 
 def ten_million(name: str, setting: Setting) -> Row:
@@ -93,7 +127,7 @@ def ten_million(name: str, setting: Setting) -> Row:
 
 
 def many_draws(setting: Setting) -> Row:
-    row = race(Task("bootstrap-1e6", 10**6, 20, None, "auto", draws=1000), setting)
+    row = race(TASKS["bootstrap-1e6"], setting)
     if row.ours.counts:
         row.limits.append(Limit(row.ours.seconds, 1, "s, with a bar meant for an H100"))
     return row

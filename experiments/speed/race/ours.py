@@ -38,11 +38,36 @@ def timed(call: Callable[[], object], may_compile: bool = False) -> tuple[object
     return result, {"first_call": times[0], "seconds": min(times[1:])}
 
 
-def fit_task(task: Task, X: np.ndarray, y: np.ndarray):
+def fit_task(task: Task, X: np.ndarray, y: np.ndarray, **options):
     if task.composite:
-        return cqr(X, y, levels=list(task.taus), bandwidth=task.bandwidth)
+        return cqr(X, y, levels=list(task.taus), bandwidth=task.bandwidth, **options)
     tau = list(task.taus) if len(task.taus) > 1 else task.taus[0]
-    return rq(X, y, tau=tau, bandwidth=task.bandwidth)
+    return rq(X, y, tau=tau, bandwidth=task.bandwidth, **options)
+
+
+def variant_options(task: Task) -> dict:
+    rows, terms = np.arange(task.n), [f"x{j + 1}" for j in range(task.p)]
+    if task.variant == "aided":
+        coefficients = dict.fromkeys(["Intercept", *terms], 1.0)
+        formula = f"y ~ {' + '.join(terms)}"
+        return {"aux": jaxqr.ExternalRegression(formula, coefficients, nobs=10 * task.n)}
+    return {
+        "clustered": {"cluster": rows // 20},
+        "stratified": {"strata": rows % 20},
+        "weighted": {"weights": np.random.default_rng(1).lognormal(0, 0.5, task.n)},
+    }.get(task.variant, {})
+
+
+def draws_alone(folder: Path) -> dict:
+    """The first bootstrap of a fit whose standard errors are known, and its spread beside them."""
+    task, X, y = read_data(folder)
+    fit = fit_task(task, X, y, **variant_options(task))
+    errors = None if task.variant in ("heaps", "floor") else fit.bse.to_numpy()
+    start = time.perf_counter()
+    draws = fit.bootstrap(task.draws)
+    seconds = time.perf_counter() - start
+    off = 0 if errors is None else abs(np.median(draws.bse.to_numpy() / errors) - 1)
+    return {"seconds": seconds, "off": np.inf if draws.failed else off, "scheme": draws.scheme}
 
 
 def fitter(folder: Path) -> Callable[[], dict]:
@@ -60,7 +85,11 @@ def fitter(folder: Path) -> Callable[[], dict]:
             draws = fit.bootstrap(draws=task.draws)
             if draws.failed:
                 raise RuntimeError(f"{draws.failed} draws failed")
-            found |= {"answer": np.asarray(draws.bse), "draws": np.asarray(draws.estimates)}
+            found |= {
+                "answer": np.asarray(draws.bse),
+                "draws": np.asarray(draws.estimates),
+                "scheme": draws.scheme,
+            }
         return found
 
     return call
@@ -68,7 +97,7 @@ def fitter(folder: Path) -> Callable[[], dict]:
 
 def fit(folder: Path) -> dict:
     task = Task.load(folder)
-    found, times = timed(fitter(folder), task.n * task.p < LARGE_CELLS)
+    found, times = timed(fitter(folder), task.n * task.p < LARGE_CELLS and not task.draws)
     return found | times
 
 

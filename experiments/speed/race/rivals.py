@@ -18,7 +18,7 @@ from race.tasks import Task
 
 # A call is stopped after so many times the best rival's so far, within these seconds. Methods made
 # for large data get longer, since a first call can take thrice the time of a warm one.
-CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP = 1.2, 4.0, 0.5, 30.0
+CAP_RATIO, CONTENDER_CAP_RATIO, LEAST_CAP, MOST_CAP = 1.2, 4.0, 0.5, 60.0
 CONTENDERS = ("pfn", "pwxy", "xy", "stacked", "conquer", "pyqreg2 preproc")
 CALLS, SECONDS_FOR_REPEATS = 3, 3.0
 R_NAMES = {

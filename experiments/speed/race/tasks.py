@@ -7,6 +7,15 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
+VARIANTS = {
+    "aided": "aided by outside least squares",
+    "clustered": "in clusters of 20",
+    "stratified": "in 20 strata",
+    "weighted": "with lognormal weights",
+    "heaps": "y in whole numbers",
+    "floor": "the fit on a floor at 0",
+}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -20,6 +29,9 @@ class Task:
     draws: int = 0
     hard: bool = False
     first_bar: float | None = None  # as `bar`, for the first call
+    variant: str = ""  # one of VARIANTS
+    rival_draws: int = 0  # if so, the rival makes only these, and their time is scaled up
+    most_gib: float | None = None
 
     @property
     def title(self) -> str:
@@ -30,7 +42,8 @@ class Task:
             what = f"{method} composite fit, K = {len(self.taus)}"
         else:
             what = f"{method} fit" if len(self.taus) == 1 else f"{len(self.taus)} {method} levels"
-        return f"{what}, n = {self.n:,}, p = {self.p}" + (", hard columns" if self.hard else "")
+        notes = ["hard columns" * self.hard, VARIANTS.get(self.variant)]
+        return ", ".join(filter(None, [what, f"n = {self.n:,}", f"p = {self.p}", *notes]))
 
     def shrunk(self) -> "Task":
         """The same task at a size that only shows whether the race runs."""
@@ -56,19 +69,43 @@ _LARGE_FITS = [
     Task("smoothed-1e6", 10**6, 20, bar=3, bandwidth="auto"),
     Task("smoothed-wide", 10**5, 100, bar=1.5, bandwidth="auto"),
 ]
+DRAWS = [
+    Task("bootstrap-smoothed", 10**5, 20, None, "auto", draws=200, first_bar=12),
+    Task(
+        "bootstrap-1e6",
+        10**6,
+        20,
+        None,
+        "auto",
+        draws=1000,
+        first_bar=100,
+        rival_draws=100,
+        most_gib=1.5,
+    ),
+    Task("bootstrap-small", 3000, 8, None, taus=(0.5,), draws=200, first_bar=3),
+    Task("bootstrap-exact", 10**5, 20, None, draws=200, first_bar=6),
+    Task(
+        "bootstrap-composite",
+        10**5,
+        20,
+        None,
+        "auto",
+        _levels(19),
+        composite=True,
+        draws=200,
+        first_bar=4,
+    ),
+]
+_BATCHES = [*DRAWS, Task("levels-99", 10**4, 10, bar=2, taus=_levels(99), first_bar=2)]
 TASKS = {
     task.name: task
     for task in [
         *_LARGE_FITS,
-        Task("bootstrap-smoothed", 10**5, 20, bar=6, bandwidth="auto", draws=200),
-        Task("bootstrap-composite", 10**5, 20, 1, "auto", _levels(19), composite=True, draws=200),
-        Task("bootstrap-small", 3000, 8, bar=2, taus=(0.5,), draws=200, first_bar=1),
-        Task("bootstrap-exact", 10**5, 20, bar=3, draws=200),
+        *_BATCHES,
         Task("composite-exact", 10**4, 10, bar=10, taus=_levels(19), composite=True),
         Task("composite-smoothed", 10**4, 10, 100, "auto", taus=_levels(19), composite=True),
-        Task("levels-99", 10**4, 10, bar=2, taus=_levels(99)),
         Task("levels-99-large", 30_000, 20, bar=4, taus=_levels(99)),
-        *(replace(task, name=f"{task.name}-hard", hard=True) for task in _LARGE_FITS),
+        *(replace(task, name=f"{task.name}-hard", hard=True) for task in _LARGE_FITS + _BATCHES),
     ]
 }
 
@@ -80,6 +117,10 @@ def write_data(task: Task, folder: Path) -> tuple[np.ndarray, np.ndarray]:
     if task.hard:
         X = _harden(X)
     y = 1 + X.sum(axis=1) + rng.standard_t(3, task.n)
+    if task.variant == "heaps":
+        y = y.round()
+    if task.variant == "floor":  # weak slopes, and 95% of the rows at 0
+        y = np.maximum(y - 0.99 * X.sum(axis=1) - 3.4, 0)
     task.save(folder)
     X.tofile(folder / "X.bin")
     y.tofile(folder / "y.bin")

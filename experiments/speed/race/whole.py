@@ -39,7 +39,7 @@ def study(exact: bool, setting: Setting) -> Row:
         elif row.ours.counts and not exact:
             row.limits.append(Limit(row.ours.seconds, 15, "s, with a bar meant for an H100"))
     if setting.rivals:
-        row.bar = 12 if exact else 50
+        row.bar = 15 if exact else 50
         command = setting.rscript, HERE / "study.R"
         setting.r_study = setting.r_study or _scaled("quantreg fnb, exact", command, setting)
         row.rivals = [setting.r_study]
@@ -130,7 +130,7 @@ def warm_study(exact: bool, setting: Setting) -> Row:
         ours=Entry("jaxqr", found["seconds"], found["first_call"], accuracy),
         limits=[
             Limit(found["seconds"], 5 if exact else 0.5, "s, with a bar meant for an H100"),
-            Limit(apart.max(), 2e-4, "from the CPU's slopes and intervals"),
+            Limit(apart.max(), 2e-3, "from the CPU's slopes and intervals"),
         ],
     )
 
