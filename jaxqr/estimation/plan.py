@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxqr.core.numerics import Array, eager
 from jaxqr.core.solvers.draws.near import Near, solve_near, solve_thoroughly
+from jaxqr.core.status import Status
 from jaxqr.estimation.blocks import Factors, Reduced, Shared, run_block
 from jaxqr.estimation.bootstrap import Solved, refit
 from jaxqr.estimation.distances import distances_of, residuals_of
@@ -125,6 +126,8 @@ class Plan:
         (intercepts, slopes), status = self.shared.lines[place].moved(move), 0 * drawn.status
         for draw in np.flatnonzero(left).tolist():
             intercepts[:, draw], slopes[:, draw], status[draw] = self.in_full(place, drawn, draw)
+            if status[draw] == Status.SINGULAR and self.shared.scheme == "pairs":
+                break  # all draws will be made again, with exponential weights
         return intercepts, slopes, status
 
     def in_full(self, place: int, drawn: Factors, draw: int) -> Solved:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,20 +127,24 @@ def gather_draws(
     part outweighs such a column's rows. Leaving those out would bias the intervals. All draws then
     take exponential weights, which keep every row.
     """
-    from tqdm import tqdm
-
     if not 2 <= draws <= (most := min(MOST_DRAWS, _MOST_STORED // max(1, size))):
         raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
-    done, hidden = [], None if progress is None else not progress
-    with tqdm(
-        total=draws, unit="draw", disable=hidden, delay=_QUIET_SECONDS * (not progress)
-    ) as bar:
+    done, bar, started = [], None, time.perf_counter()
+    with ExitStack() as stack:
         for part in parts(scheme):
             lost = {"pairs": part.status == Status.SINGULAR, "multiplier": part.status != 0}
             if np.any(lost.get(scheme, False)):
                 return gather_draws(parts, draws, size, "exponential", progress)
             done.append(part)
-            bar.update(len(part.status))
+            long = progress is None and time.perf_counter() - started > _QUIET_SECONDS
+            if bar is not None:
+                bar.update(len(part.status))
+            elif progress or long:
+                from tqdm import tqdm  # which takes longer to import than a small bootstrap
+
+                made = sum(len(each.status) for each in done)
+                bar = tqdm(total=draws, initial=made, unit="draw", disable=False if progress else None)
+                stack.enter_context(bar)
     return _concatenated(done), scheme
 
 

@@ -83,13 +83,13 @@ def least(array: ndarray) -> ndarray:
 
 
 def grams(X: ndarray, weights: ndarray) -> ndarray:
-    """Σ w_i x_i x_i' as (p, p, draws), for weights (m, draws).
+    """Σ w_i x_i x_i' as (p, p, draws), for weights (m, draws) that are not negative.
 
     X is (m, p), or (p, m, draws) where each draw has rows of its own.
     """
     if X.ndim == 3:
-        own = np.ascontiguousarray(X.transpose(2, 0, 1))
-        return ((own * weights.T[:, None, :]) @ own.mT).transpose(1, 2, 0)
+        own = np.multiply(X.transpose(2, 0, 1), np.sqrt(weights).T[:, None, :].copy(), order="C")
+        return (own @ own.mT).transpose(1, 2, 0)  # BLAS computes only half of such a product
     columns = np.ascontiguousarray(X.T)
     if weights.shape[1] < _FEWEST_SHARING or len(columns) > _MOST_COLUMNS_SHARING:
         return np.stack([(columns * own) @ columns.T for own in weights.T.copy()], axis=-1)

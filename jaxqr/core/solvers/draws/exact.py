@@ -17,7 +17,8 @@ from jaxqr.core.solvers.draws.pairs import SharedPairs
 WINDOW_PAIRS, _PAIRS_PER_INTERCEPT, _PAIRS_PER_SLOPE = 4, 5, 10
 NARROWING = 3
 _MOST_CURVATURE = 2  # see `window_widths`
-_LAST_STAGE_STEPS = 5  # earlier stages take one
+# Each stage but the last takes one step. The last takes these, and more for each stage before it.
+_LAST_STEPS, _STEPS_PER_STAGE = 5, 3
 _ALLOWED_ROWS = 0.5  # the gradient that smoothed steps may leave, in the weight of a row
 _FIRST_RADIUS = 0.25  # in standard errors
 _SHARE_FOR_TIES = 0.75  # of a draw's pairs
@@ -44,6 +45,11 @@ def window_widths(leverages: Array, mean: Array, rows: Array) -> Array:
     return xp.maximum(usual, leverages / _MOST_CURVATURE) / (2 * rows)
 
 
+def own_pairs(levels: int, slopes: int) -> int:
+    """How many pairs a draw usually takes at each level."""
+    return round(_PAIRS_PER_INTERCEPT + _PAIRS_PER_SLOPE * slopes / levels)
+
+
 def solve_exact_draws(
     pairs: SharedPairs,
     windows: Windows,
@@ -58,7 +64,7 @@ def solve_exact_draws(
     """
     (weights, pull, _, skipped), (levels, m, _) = given, windows.last.shape
     xp, slopes = namespace(pull), len(pull) - levels
-    size = min(effort * round(_PAIRS_PER_INTERCEPT + _PAIRS_PER_SLOPE * slopes / levels), m)
+    size = min(effort * own_pairs(levels, slopes), m)
     point = _approach(pairs, windows, error, *given)
     # The pairs of a mass of ties count as ever further away, so that other pairs get their turn.
     queue, widths = windows.tie_ranks[:, :, None] / (_SHARE_FOR_TIES * size), windows.last
@@ -122,7 +128,7 @@ def _approach(
         last = turn == windows.stages
         widths = xp.maximum(windows.last, windows.first * xp.float32((1 - last) / NARROWING**turn))
         own = targets._replace(heights=0.5 / widths.astype(xp.float32))
-        steps = xp.where(last, _LAST_STAGE_STEPS, 1)
+        steps = xp.where(last, _LAST_STEPS + _STEPS_PER_STAGE * turn, 1)
         return smoothed.newton(loss, own, point, radius, skipped, steps).point
 
     return xp.counted_loop(windows.stages + 1, stage, start.astype(xp.float32)).astype(pull.dtype)

@@ -15,7 +15,7 @@ from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.solvers.draws.pairs import OwnPairs, SharedPairs
 from jaxqr.core.solvers.tilt import TILT
 
-_MOST_STEPS = 60
+_MOST_SHARED_STEPS, _MOST_OWN_STEPS = 60, 30
 # In the pairs' scales: the mean product at the start; and at the end, that and the step's length.
 _FIRST_GAP, _EXACT_END, _SMOOTHED_END = 0.1, (1e-10, 1e-7), (1e-7, 1e-4)
 # This bounds the curvature of a pair on the fit, which would otherwise drown a flat direction's.
@@ -147,7 +147,7 @@ def _step(shared: SharedPairs | None, logistic: bool, point: _Point, task: _Task
         under * (1 + primal[None, None] * d_under),
         point.steps + 1,
         settled & bounded,
-        settled | ~bounded | (point.steps + 1 >= _MOST_STEPS),
+        settled | ~bounded | (point.steps + 1 >= (_MOST_SHARED_STEPS if shared else _MOST_OWN_STEPS)),
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.solvers.draws import interior, smoothed
-from jaxqr.core.solvers.draws.exact import Windows, solve_exact_draws
+from jaxqr.core.solvers.draws.exact import Windows, own_pairs, solve_exact_draws
 from jaxqr.core.solvers.draws.pairs import SharedPairs, has_full_rank
 
 # In standard errors: what a smoothed draw's steps may leave, and as much for the pairs left out.
@@ -19,6 +19,8 @@ _FIRST_RADIUS = 2  # bandwidths
 _THOROUGH_SCALE = 3  # standard errors, by which a residual may move
 TIED = 1e-9  # in the unit of y: residuals so close are equal, and so small a move is none
 _LEAST_SHARE_OF_ROW = 0.05
+# On fewer pairs at one level, exact draws are faster sharing all than each taking its own.
+_FEWEST_PER_OWN_PAIR = 3
 
 
 class Beyond(NamedTuple):
@@ -50,6 +52,9 @@ def solve_near(
 ) -> tuple[Array, Array]:
     """An exact draw takes `effort` times the usual number of pairs."""
     xp, pairs, levels = namespace(gradient), near.pairs, len(near.errors)
+    few = _FEWEST_PER_OWN_PAIR * effort * own_pairs(levels, len(gradient) - levels)
+    if near.windows is not None and levels == 1 and pairs.y.shape[1] < few:
+        return solve_thoroughly(near, weights, gradient, kernel)
     pull, skipped = gradient - near.at_fit.sums(weights), ~has_full_rank(pairs, weights)
     start = near.origin[:, None] + 0 * gradient
     if len(pairs.Z) < levels or near.windows is not None:
