@@ -9,6 +9,7 @@ import numpy as np
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import scramble
+from jaxqr.core.numerics.threads import on_all_cores
 from jaxqr.core.solvers.draws.exact import NARROWING, WINDOW_PAIRS, Windows, window_widths
 from jaxqr.core.solvers.draws.near import TIED, Beyond, Near
 from jaxqr.core.solvers.draws.pairs import SharedPairs
@@ -106,8 +107,11 @@ def _beyond(
 
 def _pairs_at(problem: Problem, line: Line, distances: Distances, rows: np.ndarray) -> SharedPairs:
     Z = np.empty((*rows.shape, 1 + len(line.slopes)), working_type(problem))
-    for level, own in zip(Z, rows, strict=True):
-        level[:] = line.whitening.design(problem, problem.X.take(own, axis=0))
+
+    def fill(level: int) -> None:
+        Z[level] = line.whitening.design(problem, problem.X.take(rows[level], axis=0))
+
+    on_all_cores(fill, range(len(rows)))
     return SharedPairs(Z, np.take_along_axis(distances.residuals, rows, 1))
 
 
@@ -122,7 +126,7 @@ def _least(distances: np.ndarray, count: int) -> np.ndarray:
         limit = np.partition(own, count - 1)[count - 1]
         return np.append(np.flatnonzero(own < limit), np.flatnonzero(own == limit))[:count]
 
-    return np.array([places(own) for own in distances])
+    return np.array(on_all_cores(places, list(distances)))
 
 
 def _tail(problem: Problem, mass: float) -> float:

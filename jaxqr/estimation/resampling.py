@@ -39,7 +39,7 @@ _MANY_UNITS, _UNITS_EACH = 200, 20
 _MOST_SCORES = 2**27  # held at once; further lines take another turn
 # Blocks depend on the problem alone, so no result depends on the machine. Small ones gain nothing
 # from threads, since their array operations are too short to free Python's lock.
-_CELLS_PER_BLOCK, _LEAST_BLOCK, _THREADED_BLOCK, _SMALL_BLOCK = 2**22, 16, 100, 256
+_CELLS_PER_BLOCK, _LEAST_BLOCK, _THREADED_BLOCK, _SMALL_BLOCK = 2**23, 16, 100, 256
 _THREADED_CELLS, _MOST_THREADS = 2000, 8
 _COMPILE_SECONDS = 15  # for each line, on an accelerator
 
@@ -143,7 +143,9 @@ def gather_draws(
                 from tqdm import tqdm  # which takes longer to import than a small bootstrap
 
                 made = sum(len(each.status) for each in done)
-                bar = tqdm(total=draws, initial=made, unit="draw", disable=False if progress else None)
+                bar = tqdm(
+                    total=draws, initial=made, unit="draw", disable=False if progress else None
+                )
                 stack.enter_context(bar)
     return _concatenated(done), scheme
 

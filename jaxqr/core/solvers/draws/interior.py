@@ -147,7 +147,9 @@ def _step(shared: SharedPairs | None, logistic: bool, point: _Point, task: _Task
         under * (1 + primal[None, None] * d_under),
         point.steps + 1,
         settled & bounded,
-        settled | ~bounded | (point.steps + 1 >= (_MOST_SHARED_STEPS if shared else _MOST_OWN_STEPS)),
+        settled
+        | ~bounded
+        | (point.steps + 1 >= (_MOST_SHARED_STEPS if shared else _MOST_OWN_STEPS)),
     )
 
 
