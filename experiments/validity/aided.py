@@ -1,4 +1,4 @@
-"""Aided fits on a tidy design: variance, coverage, harm, bias and the test of the information.
+"""Aided fits on a tidy design: variance, coverage, harm and the test of the information.
 
     y = x1 + x2 + u,    x1 uniform with variance 1,    x2 = 0.6 x1 + 0.8 N(0, 1).
 
@@ -6,12 +6,11 @@ Every law of u has mean 0 given x, so the population's least-squares coefficient
 """
 
 from functools import cache
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from running import covers, generator, intervals, marked, show
+from running import coverage, generator, intervals, show, span, squared_error
 from scipy import stats
 
 import jaxqr
@@ -19,18 +18,17 @@ import jaxqr
 # The law of a standard error, and how fast its spread grows with x1.
 LAWS = {
     "normal": (stats.norm(), 0.0),
-    "t3": (stats.t(3), 0.0),
     "lognormal": (stats.lognorm(1, loc=-np.exp(0.5)), 0.0),
     "hetero normal": (stats.norm(), 0.4),
     "hetero exponential": (stats.expon(-1), 0.4),
-    "hetero lognormal": (stats.lognorm(0.5, loc=-np.exp(0.125)), 0.4),
 }
-SHOWN_LAWS = list(LAWS)[:5]
 FORMULA, TRUE_COEFFICIENTS, CLUSTER_SIZE = "y ~ x1 + x2", np.array([0.0, 1.0, 1.0]), 20
-ESTIMATORS = ("rq 0.5", "rq 0.9", "cqr")
-# What is known, and the outside rows over ours.
-STATES = {"none": 0, "θ known": 0, "θ unknown": 0, "N = n/2": 0.5, "N = 50n": 50}
-SMALL, INCLUDING = "N = n/5", "N = 2n, ours among them"
+LEVELS, INCLUDING = [0.5, 0.9], "N = 2n, ours among them"
+# What is known, and the other rows behind it over ours.
+STATES = {"none": 0, "θ known": 0, "θ unknown": 0, "N = n/5": 0.2, "N = 50n": 50, INCLUDING: 1}
+# The law, the rows and how they are sampled.
+SMALL = [(law, 100) for law in ("normal", "lognormal", "hetero exponential")]
+DESIGNED = [("hetero normal", 1000, kind) for kind in ("weighted", "clustered")]
 
 
 class Cell(NamedTuple):
@@ -82,9 +80,7 @@ def draw(cell, stream):
     elif cell.state == "θ unknown":
         aux = _equal_slopes(cell.error)
     elif cell.state != "none":
-        rows = draw_rows(
-            rng, cell.law, int(cell.n * (STATES | {SMALL: 0.2, INCLUDING: 1})[cell.state])
-        )
+        rows = draw_rows(rng, cell.law, int(cell.n * STATES[cell.state]))
         rows = pd.concat([sample, rows]) if cell.state == INCLUDING else rows
         # Where our rows are among them, the default has to find that out.
         known = {} if cell.state == INCLUDING else {"includes_sample": False}
@@ -94,18 +90,11 @@ def draw(cell, stream):
     return sample, {"aux": aux} | extra.get(cell.sampling, {})
 
 
-def slopes(cell, se, stream):
-    """x1's by each of the estimators."""
+def slopes(cell, stream):
+    """x1's by `rq` at each level, and then by `cqr`."""
     sample, options = draw(cell, stream)
-    separate = intervals(lambda: jaxqr.rq(FORMULA, sample, [0.5, 0.9], se=se, **options), ["x1"], 2)
-    return np.vstack(
-        [separate, intervals(lambda: jaxqr.cqr(FORMULA, sample, se=se, **options), ["x1"])]
-    )
-
-
-def composite_slope(cell, bandwidth, stream):
-    sample, options = draw(cell, stream)
-    return intervals(lambda: jaxqr.cqr(FORMULA, sample, bandwidth=bandwidth, **options), ["x1"])[0]
+    separate = intervals(lambda: jaxqr.rq(FORMULA, sample, LEVELS, **options), ["x1"], len(LEVELS))
+    return [*separate, *intervals(lambda: jaxqr.cqr(FORMULA, sample, **options), ["x1"])]
 
 
 def pvalue(cell, stream):
@@ -118,88 +107,51 @@ def pvalue(cell, stream):
 
 
 @cache
-def true_slope(estimator, law):
-    """The population's first slope."""
+def true_slopes(law):
+    """The population's, in the order of `slopes`."""
     distribution, growth = LAWS[law]
-    if estimator != "cqr":
-        return 1 + growth * distribution.ppf(float(estimator[3:]))
-    if growth == 0 or distribution.dist.name == "norm":  # by independence, or by symmetry
-        return 1.0
-    # The true least-squares coefficients make this exact fit more precise still.
-    sample, options = draw(Cell("θ known", law, 2_000_000), "population")
-    return jaxqr.cqr(FORMULA, sample, bandwidth=0, **options).params["x1"]
+    composite = 1.0  # by independence, or by symmetry
+    if growth and distribution.dist.name != "norm":
+        # The true least-squares coefficients make this exact fit more precise still.
+        sample, options = draw(Cell("θ known", law, 2_000_000), "population")
+        composite = jaxqr.cqr(FORMULA, sample, bandwidth=0, **options).params["x1"]
+    return np.append(1 + growth * distribution.ppf(LEVELS), composite)
 
 
-def coverage(run, options):
-    for n in options.n:
-        results = {
-            key: run(slopes, Cell(*key, n), options.se) for key in product(STATES, SHOWN_LAWS)
-        }
-        rows = (
-            [
-                name,
-                state,
-                *(covers(results[state, law][:, k], true_slope(name, law)) for law in SHOWN_LAWS),
-            ]
-            for (k, name), state in product(enumerate(ESTIMATORS), STATES)
-        )
-        show(f"Coverage, n = {n}", ["estimator", "information", *SHOWN_LAWS], rows)
+def aided(run, options):
+    def measured(state, designs):
+        """Coverage and the MSE over the unaided fit's, by design and estimator."""
+        rates, ratios = [], []
+        for design in designs:
+            own, plain = (run(slopes, Cell(each, *design), times=0.25) for each in (state, "none"))
+            truth, solved = true_slopes(design[0]), np.isfinite(own[..., 0]).all(axis=1)
+            rates.append(coverage(own, truth))
+            ratios.append(
+                np.divide(*(squared_error(x[solved], truth).sum(0) for x in (own, plain)))
+            )
+        return np.array(rates), ratios
 
+    def row(state):
+        rates, ratios = measured(state, SMALL)
+        cells = [state, span(rates[:, :-1]), span(rates[:, -1]), span(ratios, 0, 1.03)]
+        # Plain least squares cannot pool a weighted or clustered sample with other rows.
+        cells.append("" if state == INCLUDING else span(measured(state, DESIGNED)[0]))
+        if state == "none":
+            return [*cells, "", ""]
+        size = np.mean(run(pvalue, Cell(state, "lognormal", 1000), times=0.5) < 0.05)
+        power = np.mean(run(pvalue, Cell(state, "normal", 1000, error=0.1), times=0.1) < 0.05)
+        return [*cells, span(size, 0.02, 0.08), f"{power:.2f}"]
 
-def _squared_errors(run, cell):
-    truth = [true_slope(name, cell.law) for name in ESTIMATORS]
-    return (run(slopes, cell, None)[:, :, 0] - truth) ** 2
-
-
-def harm(run, options):
-    def ratios(state, law, n):
-        aided, plain = (_squared_errors(run, Cell(each, law, n)) for each in (state, "none"))
-        return np.nanmean(aided, axis=0) / np.nanmean(plain + 0 * aided, axis=0)
-
-    found = {n: np.array([ratios(SMALL, law, n) for law in SHOWN_LAWS]) for n in options.n}
-    rows = (
-        [name, n, *(marked(ratio, 0, 1.03, 2) for ratio in found[n][:, k])]
-        for n, (k, name) in product(found, enumerate(ESTIMATORS))
-    )
-    show("MSE over the unaided fit's, with N = n/5", ["estimator", "n", *SHOWN_LAWS], rows)
-
-
-def test(run, options):
-    def rejected(state, law, error=0.0, times=2):
-        return np.mean(run(pvalue, Cell(state, law, 1000, error=error), times=times) < 0.05)
-
-    laws, errors = ["normal", "t3", "lognormal"], [0.05, 0.1]
-    rows = (
-        [state]
-        + [marked(rejected(state, law), 0.03, 0.07) for law in laws]
-        + [f"{rejected(state, 'normal', error, 0.25):.2f}" for error in errors]
-        for state in [*list(STATES)[1:], INCLUDING]
-    )
-    header = ["information", *laws, *(f"slope off by {error}" for error in errors)]
-    show("Rejections by aux_test at 5%, n = 1000", header, rows)
-
-
-def bias(run, options):
-    def standardised(law, bandwidth):
-        errors = run(composite_slope, Cell("θ known", law, 150), bandwidth)[:, 0] - true_slope(
-            "cqr", law
-        )
-        return f"{np.nanmean(errors) / np.nanstd(errors):.2f}"
-
-    rows = (
-        [law, f"{true_slope('cqr', law):.3f}", standardised(law, "auto"), standardised(law, 0)]
-        for law in ("hetero lognormal", "hetero exponential")
-    )
-    title = "Bias of aided cqr in standard deviations, θ known, n = 150"
-    show(title, ["errors", "population slope", "default bandwidth", "exact fit"], rows)
-
-
-def sampling(run, options):
-    def cell(kind, state):
-        return covers(run(composite_slope, Cell(state, "hetero normal", 1000, kind), "auto"), 1)
-
-    rows = ([kind, *(cell(kind, state) for state in STATES)] for kind in ("weighted", "clustered"))
-    show("Coverage of cqr with survey weights or 50 clusters, n = 1000", ["sample", *STATES], rows)
+    header = [
+        "information",
+        "rq",
+        "cqr",
+        "MSE over unaided",
+        "weights or clusters",
+        "size",
+        "power",
+    ]
+    show("Coverage at n = 100 and at n = 1,000, and aux_test", header, map(row, STATES))
 
 
 def _two_signals(columns, theta):

@@ -1,7 +1,7 @@
 """How near `level_weights="optimal"` comes to the least variance, and whether it covers."""
 
 import numpy as np
-from running import covers, generator, intervals, show
+from running import ESTIMATE, covers, generator, intervals, show
 from scipy import stats
 
 import jaxqr
@@ -15,14 +15,14 @@ LAWS = {
     "Cauchy": stats.cauchy(),
 }
 TAUS = np.arange(1, 20) / 20
-TERMS = ["x1", "x2", "x3"]
+TERMS, SIZES = ["x1", "x2", "x3"], (200, 2000)
 
 
-def _replicate(law, n, number):
-    rng = generator("level weights", law, n, number)
+def _replicate(law, n, stream):
+    rng = generator("level weights", law, n, stream)
     X, y = rng.normal(size=(n, len(TERMS))), LAWS[law].rvs(n, random_state=rng)
-    equal = np.outer(jaxqr.cqr(X, y).params, np.ones(4))
-    return equal, intervals(lambda: jaxqr.cqr(X, y, level_weights="optimal"), TERMS)
+    optimal = intervals(lambda: jaxqr.cqr(X, y, level_weights="optimal"), TERMS)
+    return np.column_stack([optimal, jaxqr.cqr(X, y).params])
 
 
 def _least_variance(law):
@@ -37,13 +37,12 @@ def _least_variance(law):
 
 
 def level_weights(run, options):
-    def row(law, n):
-        equal, optimal = run(_replicate, law, n).swapaxes(0, 1).reshape(2, -1, 4)
-        ratios = [
-            n * np.mean(each[:, 0] ** 2) / _least_variance(LAWS[law]) for each in (equal, optimal)
-        ]
-        return [law, n, *(f"{ratio:.2f}" for ratio in ratios), covers(optimal, 0)]
+    def cells(law, n):
+        results = run(_replicate, law, n, times=0.3).reshape(-1, 6)
+        least = _least_variance(LAWS[law]) / n
+        equal, optimal = np.mean(results[:, [-1, ESTIMATE]] ** 2, axis=0) / least
+        return [f"{equal:.2f}", f"{optimal:.2f}", covers(results, 0)]
 
-    header = ["errors", "n", "equal weights", '"optimal"', "its coverage"]
-    rows = (row(law, n) for n in (2000, 200) for law in LAWS)
-    show("The slopes' mean squared error over the theory's least variance", header, rows)
+    header = [f"{what}, n = {n:,}" for n in SIZES for what in ("equal", "optimal", "coverage")]
+    rows = ([law, *(cell for n in SIZES for cell in cells(law, n))] for law in LAWS)
+    show("The slopes' MSE over the theory's least variance", ["errors", *header], rows)

@@ -1,11 +1,11 @@
-"""Intervals beside the effects of a large factor, and what short panels do to the estimate."""
+"""Fits with the effects of a large factor: intervals, other features, and derivatives."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from running import covers, error_ratio, generator, intervals, show
-from scipy.special import ndtri
+from running import covers, generator, intervals, show, squared_error
+from surveys import replicate_weights
 
 import jaxqr
 
@@ -17,7 +17,7 @@ class Panel(NamedTuple):
 
 
 PANELS = [
-    *(Panel(1000, 2), Panel(500, 3), Panel(40, 5), Panel(200, 10), Panel(30, 100), Panel(8, 60)),
+    *(Panel(500, 4), Panel(40, 5), Panel(200, 10), Panel(30, 100), Panel(8, 60)),
     *(Panel(300, 3, "many singletons"), Panel(150, 10, "lognormal lengths")),
     *(Panel(150, 8, twist) for twist in ("row weights", "firm weights", "serial correlation")),
     *(Panel(150, 8, twist) for twist in ("firms' own spreads", "lognormal errors", "lognormal x")),
@@ -27,7 +27,15 @@ PANELS = [
     Panel(50, 30, "shocks by year, clustered both ways"),
     Panel(150, 8, "written as C(firm)"),
 ]
-LEVELS = [0.1, 0.5, 0.75]
+LEVELS, COMPOSITE_LEVELS = [0.25, 0.5], 5
+
+FORMULA, STRATA, FIRMS_A_UNIT, YEARS = "y ~ x + z | firm", 30, 2, 8
+POOLED = "y ~ x + quality"  # its least-squares coefficients are 0, 1 and 1
+FEATURES = [
+    *("none", "`aux`, exact", "`aux`, from as many firms", "`strata`", "`strata` and `aux`"),
+    *("jackknife weights", "Fay's weights", "`level_weights`, given", "`level_weights`, optimal"),
+]
+DROPPED, SHIFT = 0.2, 0.05
 
 
 def _lengths(panel, rng):
@@ -78,38 +86,110 @@ def _model(panel, rng):
     return f"y ~ {terms}", pd.DataFrame(columns | {"x": x, "y": x + effects + errors}), options
 
 
-def _replicate(panel, number):
-    formula, rows, options = _model(panel, generator("panel", panel, number))
+def _slopes(formula, rows, level_weights=None, **options):
     separate = intervals(lambda: jaxqr.rq(formula, rows, LEVELS, **options), ["x"], len(LEVELS))
-    return [*separate, *intervals(lambda: jaxqr.cqr(formula, rows, 5, **options), ["x"])]
+    options["level_weights"] = level_weights
+    composite = intervals(lambda: jaxqr.cqr(formula, rows, COMPOSITE_LEVELS, **options), ["x"])
+    return np.vstack([separate, composite])
+
+
+def panel_replicate(panel, stream):
+    formula, rows, options = _model(panel, generator("panel", panel, stream))
+    return _slopes(formula, rows, **options)
 
 
 def panels(run, options):
     def row(panel):
-        results = run(_replicate, panel).transpose(1, 0, 2)
-        return [*panel, *(f"{covers(each, 1)} ({error_ratio(each):.2f})" for each in results)]
+        results = run(panel_replicate, panel, times=0.15).swapaxes(0, 1)
+        return [*panel, *(covers(each, 1) for each in results)]
 
-    header = ["firms", "rows each", "", *(f"τ = {tau}" for tau in LEVELS), "`cqr`"]
-    show("Coverage (mean error over true deviation)", header, map(row, PANELS))
-
-
-def _spreading(years, tau, number):
-    """The errors' spread is 1 + x, so the slope at τ is the normal quantile."""
-    rng = generator("spreading", years, number)
-    firm = np.arange(4000) // years
-    x = rng.uniform(0, 2, len(firm))
-    y = rng.normal(size=len(firm))[firm] + (1 + x) * rng.normal(size=len(firm))
-    return intervals(lambda: jaxqr.rq("y ~ x | firm", {"y": y, "x": x, "firm": firm}, tau), ["x"])[
-        0
-    ]
+    header = ["firms", "rows each", "", *(f"τ = {tau}" for tau in LEVELS), "cqr"]
+    show("Coverage of a slope beside effects", header, map(row, PANELS))
 
 
-def short_panels(run, options):
-    def cell(years, tau):
-        results = run(_spreading, years, tau, times=0.4)
-        return f"{results[:, 0].mean():.2f}; {covers(results, ndtri(tau))}"
+def _surveyed_firms(rng):
+    """Two units of firms in each stratum. A unit's firms share each year's shocks, the errors are
+    skewed, and the slope of x is 0.8 and 1.2 in alternate strata."""
+    stratum, unit, firm, year = np.indices((STRATA, 2, FIRMS_A_UNIT, YEARS)).reshape(4, -1)
+    unit = 2 * stratum + unit
+    firm, n = FIRMS_A_UNIT * unit + firm, len(firm)
+    quality, shocks = rng.normal(size=n)[firm], rng.normal(size=(2, n))[:, YEARS * unit + year]
+    x = rng.normal(size=n) + shocks[0] / 2
+    y = (1 + 0.2 * (-1) ** stratum) * x + 2 * quality + rng.exponential(size=n) - 1 + shocks[1] / 3
+    columns = {"y": y, "x": x + quality, "z": rng.normal(size=n), "quality": quality, "firm": firm}
+    return pd.DataFrame(columns | {"stratum": stratum, "unit": unit, "w": 1.0 + stratum // 10})
 
-    taus = [0.5, 0.75, 0.9]
-    rows = ([years, *(cell(years, tau) for tau in taus)] for years in (2, 5, 10, 20, 50, 100))
-    header = ["rows a firm", *(f"τ = {tau}, slope {ndtri(tau):.2f}" for tau in taus)]
-    show("The mean estimate on 4,000 rows; coverage", header, rows)
+
+def _known(coefficients=(0, 1, 1)):
+    return jaxqr.ExternalRegression(POOLED, list(coefficients), nobs=np.inf)
+
+
+def feature_replicate(feature, stream):
+    rng = generator("features", stream)
+    rows, options = _surveyed_firms(rng), {"weights": "w", "cluster": "unit"}
+    if "as many" in feature:
+        others = _surveyed_firms(rng)
+        Z = np.column_stack([np.ones(len(others)), others[["x", "quality"]]])
+        coefficients = np.linalg.lstsq(Z, others.y)[0]
+        parts = np.linalg.pinv(Z).T * (others.y - Z @ coefficients).to_numpy()[:, None]
+        totals = pd.DataFrame(parts).groupby(others.unit).sum().to_numpy()
+        options["aux"] = jaxqr.ExternalRegression(POOLED, coefficients, cov=totals.T @ totals)
+    elif "aux" in feature:
+        options["aux"] = _known()
+    if "strata" in feature:
+        options["strata"] = "stratum"
+    elif "level_weights" in feature:
+        options["level_weights"] = "optimal" if "optimal" in feature else [4, 3, 1, 1, 0]
+    elif "weights" in feature:
+        kind, se = ("Fay", None) if "Fay" in feature else ("JKn", "sandwich")
+        options = {
+            "weights": "w",
+            "replicate_weights": replicate_weights(rows, kind, rng),
+            "se": se,
+        }
+    return _slopes(FORMULA, rows, **options)
+
+
+def features(run, options):
+    plain = run(feature_replicate, "none", times=0.2)
+
+    def row(feature):
+        results = run(feature_replicate, feature, times=0.1 if "Fay" in feature else 0.2)
+        errors = (squared_error(each, 1).mean(axis=0) for each in (results, plain[: len(results)]))
+        cells = (covers(each, 1) for each in results.swapaxes(0, 1))
+        return [feature, *cells, f"{np.divide(*errors)[-1]:.2f}"]
+
+    header = ["feature", *(f"τ = {tau}" for tau in LEVELS), "cqr", "its MSE over plain"]
+    show("Coverage with effects and other features", header, map(row, FEATURES))
+
+
+def derivative_replicate(estimator, stream):
+    """For each change, the slope's move as predicted and as refitted."""
+    rng = generator("derivatives", stream)
+    rows, fit = _surveyed_firms(rng), getattr(jaxqr, estimator)
+    options = {"levels": COMPOSITE_LEVELS} if estimator == "cqr" else {}
+    moves = []
+    for aux in (None, _known()):
+        whole = fit(FORMULA, rows, aux=aux, **options)
+        for labels in (rows.index, rows.firm):
+            dropped = (rng.random(len(rows)) < DROPPED)[labels]
+            move = fit(FORMULA, rows[~dropped], aux=aux, **options).params - whole.params
+            moves.append([-whole.influence()["x"][dropped].sum() / (1 - DROPPED), move["x"]])
+    shift = rng.choice([-SHIFT, SHIFT])
+    move = fit(FORMULA, rows, aux=_known([0, 1 + shift, 1]), **options).params - whole.params
+    return [*moves, [shift * whole.sensitivity()["x"].iloc[1], move["x"]]]
+
+
+def derivatives(run, options):
+    def cells(estimator):
+        for predicted, refitted in run(derivative_replicate, estimator, times=0.1).transpose(
+            1, 2, 0
+        ):
+            slope = predicted @ refitted / (predicted @ predicted)
+            yield f"{slope:.2f} ({np.corrcoef(predicted, refitted)[0, 1]:.2f})"
+
+    header = ["fit", "rows dropped", "firms dropped", "aided, rows", "aided, firms", "value moved"]
+    title = (
+        "Refitted moves on those that influence() and sensitivity() predict: slope (correlation)"
+    )
+    show(title, header, ([estimator, *cells(estimator)] for estimator in ("rq", "cqr")))

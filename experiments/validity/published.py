@@ -1,27 +1,25 @@
 """Each kind of published source: coverage, harm and the size of `aux_test`.
 
 Every replicate draws a sample of n rows and, apart from it, the N rows behind the publication. Both
-come with replacement from one population, whose own exact fit is the truth. The larger n has half
-as many replicates.
+come with replacement from one population, whose own exact fit is the truth.
 """
 
 from functools import cache
-from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from running import generator, marked, show
+from populations import rows_of
+from running import coverage, covers, generator, intervals, marked, show, span, squared_error
 
 import jaxqr
 from jaxqr import ExternalRegression, KnownMeans, KnownQuantiles
 
 FORMULA, SLOPES, CELLS = "y ~ x1 + x2", ["x1", "x2"], ["sex", "region"]
-SIZES, SHARES = (200, 2000), (0.5, 20)  # n, and N over n
-ESTIMATORS = {"rq": jaxqr.rq, "cqr": jaxqr.cqr}
+ROWS, OUTSIDE_ROWS, ESTIMATORS = 200, 4000, (jaxqr.rq, jaxqr.cqr)
 POPULATIONS, SIMULATED_ROWS = ("simulated", "schools", "serum"), 1_000_000
-COVERAGE, SIZE, MOST_MSE = (0.92, 0.98), (0.03, 0.08), 1.03
-FULL, ERRORS_ALONE = "least squares, full covariance", "least squares, `se=` alone"
+MOST_MSE = 1.03
+
+GAIN_FORMULA, GAIN_SLOPES, GAIN_ROWS = "api00 ~ meals + ell", ["meals", "ell"], 100
 
 
 def _simulated():
@@ -40,11 +38,11 @@ def _simulated():
 
 
 @cache
-def population(folder, name):
+def population(name):
     """Real columns take the names of the simulated ones whose part they play."""
     if name == "simulated":
         return _simulated()
-    rows = pd.read_csv(folder / f"{name}.csv")
+    rows = rows_of(name)
     if name == "schools":
         columns = {"y": rows.api00, "x1": rows.meals, "x2": rows.ell, "sex": rows.stype == "E"}
         columns |= {"region": np.digitize(rows.meals, [33, 67]), "ill": rows.api99 < 630}
@@ -89,8 +87,8 @@ def _regressions(rows):
     poisson, upper = fitted("visits", family="poisson"), fitted("y", family="quantile", tau=0.75)
     survey = {"nobs": len(rows), "survey": "one"}
     return {
-        FULL: (3, linear),
-        ERRORS_ALONE: (3, table(linear)),
+        "least squares, full covariance": (3, linear),
+        "least squares, `se=` alone": (3, table(linear)),
         "least squares, classical `se=` and `nobs=`": (3, _classical(rows, linear.coef)),
         "one of its slopes": (1, table(linear, ["x1"])),
         "two odds ratios, `ci=`": (
@@ -154,137 +152,78 @@ def sources(rows):
     return _regressions(rows) | _tables(rows)
 
 
-def _outcome(estimator, sample, aux, df=0):
-    """The slopes and their intervals' ends; the test's p-value; whether its degrees are `df`."""
+def _outcome(sample, aux=None, df=0):
+    """By estimator and slope, `intervals` and the test's p-value, which is 0 without weights."""
     try:
-        fit = estimator(FORMULA, sample, aux=aux)
+        fits = [estimator(FORMULA, sample, aux=aux) for estimator in ESTIMATORS]
     except jaxqr.JaxqrError:
-        return [np.nan] * 6 + [0, 1]
-    test = (fit.aux_test.pvalue, fit.aux_test.df == df) if aux else (1, 1)
-    found = np.array([fit.estimate.coefficients, *fit.uncertainty.marginals.interval(0.05)])
-    return [*found[:, -len(SLOPES) :].ravel(), *test]
+        return np.tile([np.nan] * 5 + [0], (len(ESTIMATORS) * len(SLOPES), 1))
+    test = fits[0].aux_test
+    assert test is None or test.df == df
+    found = np.vstack([intervals(lambda fit=fit: fit, SLOPES) for fit in fits])
+    return np.column_stack([found, np.full(len(found), test.pvalue if test else 1)])
 
 
-def replicate(folder, name, n, stream):
-    """By N, source (the first is none) and estimator."""
-    everyone, rng = population(folder, name), generator("published", name, n, stream)
+def replicate(name, stream):
+    """By source, of which the first is none."""
+    everyone, rng = population(name), generator("published", name, stream)
 
     def draw(size):
-        return everyone.take(rng.integers(len(everyone), size=int(size))).reset_index(drop=True)
+        return everyone.take(rng.integers(len(everyone), size=size)).reset_index(drop=True)
 
-    sample = draw(n)
-    unaided = [_outcome(each, sample, None) for each in ESTIMATORS.values()]
-
-    def aided(rows):
-        try:
-            found = sources(rows).values()
-        except jaxqr.JaxqrError:  # such a survey could not have published all its figures
-            return aided(draw(len(rows)))
-        return [[_outcome(e, sample, aux, df) for e in ESTIMATORS.values()] for df, aux in found]
-
-    return [[unaided, *aided(draw(share * n))] for share in SHARES]
+    sample, figures = draw(ROWS), sources(draw(OUTSIDE_ROWS)).values()
+    return [_outcome(sample), *(_outcome(sample, aux, df) for df, aux in figures)]
 
 
-@cache
-def truth(folder, name):
-    fits = (each(FORMULA, population(folder, name), bandwidth=0) for each in ESTIMATORS.values())
-    return np.array([fit.params[SLOPES] for fit in fits])
-
-
-class Case(NamedTuple):
-    """One population, n and N. All is by source, and then by estimator and slope."""
-
-    coverage: np.ndarray
-    mse_ratio: np.ndarray  # over the unaided, in the samples that were not refused
-    mse_ratio_error: np.ndarray  # of the Monte Carlo
-    rejected: np.ndarray  # by source alone, like the next two
-    refused: np.ndarray
-    wrong_df: np.ndarray
-
-    @classmethod
-    def of(cls, found, true):
-        unaided, found = (found[:, 0, :, :2] - true) ** 2, found[:, 1:]
-        errors = (found[..., :2] - true) ** 2
-        solved = np.isfinite(errors)
-        errors, unaided = np.where(solved, errors, 0), unaided[:, None] * solved
-        ratio = errors.sum(axis=0) / unaided.sum(axis=0)
-        return cls(
-            ((found[..., 2:4] <= true) & (true <= found[..., 4:6])).sum(axis=0)
-            / solved.sum(axis=0),
-            ratio,
-            np.linalg.norm(errors - ratio * unaided, axis=0) / unaided.sum(axis=0),
-            np.mean(found[:, :, 0, 6] < 0.05, axis=0),
-            1 - solved.mean(axis=(0, 2, 3)),
-            1 - found[..., 7].mean(axis=(0, 2)),
-        )
-
-
-def _span(values, low, high, digits):
-    return "–".join(marked(end, low, high, digits) for end in (np.min(values), np.max(values)))
-
-
-def report(title, names, cases):
-    """`cases` are by n and N."""
-
-    def cell(case, j):
-        figures = [
-            _span(case.coverage[j], *COVERAGE, 3),
-            marked(case.mse_ratio[j].max(), 0, MOST_MSE, 2),
-            marked(case.rejected[j], *SIZE),
-        ]
-        figures += [f"{case.refused[j]:.1%} refused"] * bool(case.refused[j])
-        return "; ".join(
-            figures + [f"**wrong df in {case.wrong_df[j]:.1%}**"] * bool(case.wrong_df[j])
-        )
-
-    header = [f"n = {n:,}, N = {int(n * share):,}" for n, share in product(SIZES, SHARES)]
-    rows = ([name, *(cell(case, j) for case in cases)] for j, name in enumerate(names))
-    show(f"{title}: coverage; greatest MSE over the unaided; rejections", ["source", *header], rows)
-
-
-def extremes(names, cases):
-    """Over all populations, sizes, estimators and slopes."""
-    found = Case(*map(np.array, zip(*cases, strict=True)))
-    few, many = (found.mse_ratio[first :: len(SHARES)] for first in range(len(SHARES)))
-    rows = (
-        [
-            name,
-            _span(found.coverage[:, j], *COVERAGE, 2),
-            *(_span(ratios[:, j], 0, MOST_MSE, 2) for ratios in (few, many)),
-            _span(found.rejected[:, j], *SIZE, 3),
-        ]
-        for j, name in enumerate(names)
-    )
-    header = ["source", "coverage", "MSE over unaided, N = n/2", "N = 20n", "test rejects"]
-    show("Least and greatest", header, rows)
-
-    def counts(values, low, high):
-        values = np.round(values, 3)
-        return [values.size, np.sum(values < low), np.sum(values > high)]
-
-    alone, full = (found.mse_ratio[:, names.index(each)] for each in (ERRORS_ALONE, FULL))
-    rows = [
-        ["coverage", *counts(found.coverage, *COVERAGE)],
-        ["MSE over unaided", *counts(found.mse_ratio, 0, MOST_MSE)],
-        [
-            "the same, less two errors",
-            *counts(found.mse_ratio - 2 * found.mse_ratio_error, -1, MOST_MSE),
-        ],
-        ["test rejects", *counts(found.rejected, *SIZE)],
-    ]
-    show("Out of range", ["figure", "cases", "under", "over"], rows)
-    print(f"\nMSE of `se=` alone over the full covariance's: {_span(alone / full, 0.9, 1.1, 2)}")
-    print(f"At most {found.refused.max():.1%} refused, and {found.wrong_df.max():.1%} on wrong df.")
+def _truth(name):
+    fits = (estimator(FORMULA, population(name), bandwidth=0) for estimator in ESTIMATORS)
+    return np.concatenate([fit.params[SLOPES] for fit in fits])
 
 
 def published(run, options):
-    folder, cases = options.folder, []
-    for name in options.populations:
-        names, true = list(sources(population(folder, name)[:5000])), truth(folder, name)
-        by_size = [
-            run(replicate, folder, name, n, times=1 if n == SIZES[0] else 0.5) for n in SIZES
-        ]
-        own = [Case.of(found[:, k], true) for found in by_size for k in range(len(SHARES))]
-        report(name, names, own)
-        cases += own
-    extremes(names, cases)
+    found = np.concatenate([run(replicate, name, times=0.15) for name in POPULATIONS], axis=2)
+    truth = np.concatenate([_truth(name) for name in POPULATIONS])
+
+    def row(name, results):
+        rates, errors = coverage(results, truth), squared_error(results, truth)
+        unaided = np.isfinite(errors) * squared_error(found[:, 0], truth)
+        ratios = span(np.nansum(errors, axis=0) / unaided.sum(axis=0), 0, MOST_MSE)
+        rejected = marked(np.mean(results[..., -1] < 0.05), 0.02, 0.08)
+        return [name, marked(rates.mean()), marked(rates.min()), ratios, rejected]
+
+    names = sources(population("simulated")[:OUTSIDE_ROWS])
+    header = ["source", "mean coverage", "least", "MSE over unaided", "test rejects"]
+    show("Each kind of source", header, map(row, names, found.swapaxes(0, 1)[1:]))
+
+
+@cache
+def _on_schools():
+    schools = rows_of("schools")[["api00", *GAIN_SLOPES]].dropna(ignore_index=True)
+    schools["band"] = np.digitize(schools.meals, [33, 67])
+    everyone = {"nobs": len(schools), "includes_sample": True}
+    by_band = schools.groupby("band")[["api00", "meals"]].mean().to_dict()
+    return schools, {
+        "none": None,
+        "least squares on all schools": ExternalRegression.fit(GAIN_FORMULA, schools),
+        "mean score and meals in three bands of meals": KnownMeans(by_band, by="band", **everyone),
+        "means of the regressors": KnownMeans(schools[GAIN_SLOPES].mean(), **everyone),
+    }
+
+
+def gain_replicate(source, stream):
+    schools, known = _on_schools()
+    sample = schools.iloc[generator("gain", stream).choice(len(schools), GAIN_ROWS, replace=False)]
+    return intervals(lambda: jaxqr.cqr(GAIN_FORMULA, sample, aux=known[source]), GAIN_SLOPES)
+
+
+def gain(run, options):
+    schools, known = _on_schools()
+    truth = jaxqr.cqr(GAIN_FORMULA, schools, bandwidth=0).params.to_numpy()
+    results = {source: run(gain_replicate, source, times=0.5) for source in known}
+    errors = {source: np.nanmean(squared_error(x, truth), axis=0) for source, x in results.items()}
+    rows = (
+        [source, *(f"{x:.2f}" for x in errors[source] / errors["none"]), covers(found, truth)]
+        for source, found in results.items()
+    )
+    header = ["information", "MSE over unaided, meals", "ell", "coverage"]
+    show(f"cqr on {GAIN_ROWS} schools", header, rows)

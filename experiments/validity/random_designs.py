@@ -1,4 +1,4 @@
-"""Untidy designs: nine named ones, and any number drawn at random.
+"""Untidy designs: named ones, and any number drawn at random.
 
 A design turns a generator into a sample. Each of its rows has linear conditional quantiles at the
 level fitted, so the true coefficients are known.
@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from running import slope_names
 from scipy import stats
 from scipy.special import ndtr
+
+import jaxqr
 
 LAWS = {
     "normal": stats.norm(),
@@ -31,6 +34,19 @@ class Sample(NamedTuple):
     y: np.ndarray
     weights: np.ndarray | None = None
     clusters: np.ndarray | None = None
+
+
+def fit_to(sample, form, tau, se=None, known=3):
+    """An aided fit knows the least-squares regression on the first `known` columns."""
+    X, y, weights, clusters = sample
+    options = {"weights": weights, "cluster": clusters, "se": se}
+    if "aided" in form:
+        terms = slope_names(min(known, X.shape[1]))
+        # The other columns' part is taken off y, so that the known coefficients stay 1.
+        y = y - X[:, len(terms) :].sum(axis=1)
+        formula, coefficients = f"y ~ {' + '.join(terms)}", [0] + [1] * len(terms)
+        options["aux"] = jaxqr.ExternalRegression(formula, coefficients, nobs=np.inf)
+    return jaxqr.cqr(X, y, **options) if "cqr" in form else jaxqr.rq(X, y, tau, **options)
 
 
 @dataclass(frozen=True)
@@ -121,9 +137,9 @@ class RandomDesign:
         errors = np.interp(self._dependent(rng, clusters), _SCORES, _QUANTILES[self.law])
         if self.spread == "curved":  # only the fitted quantile is linear
             errors -= 0 if composite else LAWS[self.law].ppf(self.tau)
-        y = X.sum(axis=1) + self._spread(X) * errors
         if self.unit_effects:
             X = np.column_stack([X, np.eye(self.cluster_count)[clusters, 1:]])
+        y = X.sum(axis=1) + self._spread(X) * errors
         weights = rng.lognormal(0, self.weight_sigma, self.n) if self.weight_sigma else None
         return Sample(X, y, weights, clusters)
 
@@ -165,6 +181,11 @@ def _skewed(rng, sigma):
     return Sample(x[:, None], x + x * rng.normal(size=1000), None, np.arange(1000) % 100)
 
 
+def _split_in_two(rng):
+    x = rng.exponential(size=250)
+    return Sample(x[:, None], x + rng.normal(size=250) * (1 + x / 2) + x * rng.choice([-1, 1], 250))
+
+
 def _plain(rng, X, weights=None, clusters=None):
     return Sample(X, X.sum(axis=1) + rng.normal(size=len(X)), weights, clusters)
 
@@ -197,4 +218,5 @@ NAMED = {
     "500 rows, 50 columns": (lambda rng: _plain(rng, rng.normal(size=(500, 50))), 0.5),
     "τ = 0.99, n = 1,000": (lambda rng: _plain(rng, rng.normal(size=(1000, 2))), 0.99),
     "τ = 0.9, n = 100": (lambda rng: _plain(rng, rng.normal(size=(100, 2))), 0.9),
+    "errors that split in two as x grows": (_split_in_two, 0.5),
 }

@@ -1,7 +1,7 @@
 """Coverage under survey designs: repeated samples from real populations.
 
 Units are drawn with replacement, so that the population's own exact fit is the truth. Refits are
-dear: jackknives get half of the samples, and the other methods that refit a quarter.
+dear: the methods that take them get a quarter of the samples.
 """
 
 import subprocess
@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from running import coverage, generator, intervals, marked, show
+from populations import FOLDER, rows_of
+from running import covers, generator, intervals, show
 from scipy.linalg import hadamard
 
 import jaxqr
@@ -23,16 +24,16 @@ DRAWN_YEARS, DRAWN_WEEKS = 25, 25
 
 
 @cache
-def schools(folder):
-    rows = pd.read_csv(folder / "schools.csv")
+def schools():
+    rows = rows_of("schools")
     return rows.assign(y=rows.api00, x1=rows.meals, x2=rows.ell)[
         ["y", "x1", "x2", "stype", "dnum"]
     ].dropna(ignore_index=True)
 
 
 @cache
-def days(folder):
-    rows = pd.read_csv(folder / "temperatures.csv")
+def days():
+    rows = rows_of("temperatures")
     year, day = np.divmod(np.arange(len(rows)), 365)
     season = np.cos(2 * np.pi * day / 365)
     columns = {"y": rows.today, "x1": rows.yesterday, "x2": season, "year": year, "week": day // 7}
@@ -40,49 +41,49 @@ def days(folder):
 
 
 @cache
-def _districts(folder, count):
+def _districts(count):
     """The schools of each district, in `count` strata of districts with like shares of meals."""
-    groups = schools(folder).groupby("dnum")
+    groups = schools().groupby("dnum")
     ordered = [groups.indices[each] for each in groups.x1.mean().sort_values().index]
     return [[ordered[j] for j in part] for part in np.array_split(range(len(ordered)), count)]
 
 
-def by_type(folder, rng):
-    groups = schools(folder).groupby("stype").indices
+def by_type(rng):
+    groups = schools().groupby("stype").indices
     drawn = [(rng.choice(groups[k], n), len(groups[k]) / n) for k, n in BY_TYPE.items()]
-    rows = schools(folder).take(np.concatenate([each for each, _ in drawn]))
+    rows = schools().take(np.concatenate([each for each, _ in drawn]))
     weights = np.repeat([weight for _, weight in drawn], list(BY_TYPE.values()))
     return rows.assign(w=weights, stratum=rows.stype, unit=np.arange(len(rows)))
 
 
-def _two_stages(folder, rng, strata, each, power):
+def _two_stages(rng, strata, each, power):
     """Districts are drawn with a chance that follows this `power` of their size; then schools."""
     taken, labels = [], []
-    for stratum, districts in enumerate(_districts(folder, strata)):
+    for stratum, districts in enumerate(_districts(strata)):
         chances = np.array([len(members) for members in districts], float) ** power
         chances /= chances.sum()
         for j in rng.choice(len(districts), each, p=chances):
             count = min(PER_DISTRICT, len(districts[j]))
             labels += [(stratum, len(taken), len(districts[j]) / count / chances[j])] * count
             taken.append(rng.choice(districts[j], count, replace=False))
-    rows = schools(folder).take(np.concatenate(taken))
+    rows = schools().take(np.concatenate(taken))
     return rows.assign(**dict(zip(["stratum", "unit", "w"], np.transpose(labels), strict=True)))
 
 
-def in_pairs(folder, rng):
-    return _two_stages(folder, rng, 30, 2, 1)
+def in_pairs(rng):
+    return _two_stages(rng, 30, 2, 1)
 
 
-def unevenly(folder, rng):
-    return _two_stages(folder, rng, 5, 16, 0.5)
+def unevenly(rng):
+    return _two_stages(rng, 5, 16, 0.5)
 
 
-def crossed(folder, rng):
-    cells = days(folder).groupby(["year", "week"]).indices
+def crossed(rng):
+    cells = days().groupby(["year", "week"]).indices
     years, weeks = rng.integers(10, size=DRAWN_YEARS), rng.integers(52, size=DRAWN_WEEKS)
     first, second = np.indices((DRAWN_YEARS, DRAWN_WEEKS)).reshape(2, -1)
     rows = [rng.choice(cells[cell]) for cell in zip(years[first], weeks[second], strict=True)]
-    return days(folder).take(rows).assign(year=first, week=second)
+    return days().take(rows).assign(year=first, week=second)
 
 
 def replicate_weights(sample, kind, rng):
@@ -107,9 +108,9 @@ def replicate_weights(sample, kind, rng):
 
 
 @cache
-def _regression(folder):
+def _regression():
     return jaxqr.ExternalRegression(
-        FORMULA, jaxqr.ExternalRegression.fit(FORMULA, schools(folder)).coef, nobs=np.inf
+        FORMULA, jaxqr.ExternalRegression.fit(FORMULA, schools()).coef, nobs=np.inf
     )
 
 
@@ -139,10 +140,10 @@ def _estimates(rows, bandwidth="auto", **options):
     return np.vstack([separate, composite])
 
 
-def replicate(folder, design, errors, aided, stream):
+def replicate(design, errors, aided, stream):
     rng = generator(design, stream)
-    sample = DESIGNS[design](folder, rng).reset_index(drop=True)
-    options = {"aux": _regression(folder) if aided else None, "draws": DRAWS}
+    sample = DESIGNS[design](rng).reset_index(drop=True)
+    options = {"aux": _regression() if aided else None, "draws": DRAWS}
     if DESIGNS[design] is crossed:
         options |= {"se": errors, "cluster": ["year", "week"]}
     elif errors in ("sandwich", "boot"):
@@ -154,37 +155,28 @@ def replicate(folder, design, errors, aided, stream):
 
 
 @cache
-def truth(folder, design):
-    return _estimates((days if DESIGNS[design] is crossed else schools)(folder), 0)[:, 0]
-
-
-def row(folder, cell, results):
-    design, errors, aided = cell
-    rates = [coverage(results[:, j], value) for j, value in enumerate(truth(folder, design))]
-    ranges = (
-        "–".join(marked(end, 0.92, 0.98, 2) for end in (min(part), max(part)))
-        for part in np.split(rates, [3, 6])
-    )
-    how = f"`{errors}`" if errors in ("sandwich", "boot") else f"{errors} replicates"
-    return [design, how + ", aided" * aided, *ranges]
+def truth(design):
+    return _estimates((days if DESIGNS[design] is crossed else schools)(), 0)[:, 0]
 
 
 def surveys(run, options):
-    def measured(cell):
-        times = {"sandwich": 1, "JKn": 0.5}.get(cell[1], 0.25)
-        return row(options.folder, cell, run(replicate, options.folder, *cell, times=times))
+    def row(design, errors, aided):
+        results = run(replicate, design, errors, aided, times=0.4 if errors == "sandwich" else 0.1)
+        parts = zip(np.split(results, [6], axis=1), np.split(truth(design), [6]), strict=True)
+        how = f"`{errors}`" if errors in ("sandwich", "boot") else f"{errors} replicates"
+        return [design, how + ", aided" * aided, *(covers(*part) for part in parts)]
 
-    header = ["sample", "errors", *(f"τ = {tau}" for tau in LEVELS), "cqr"]
-    show("Least and greatest coverage among the coefficients", header, map(measured, CELLS))
+    header = ["sample", "errors", "rq", "cqr"]
+    show("Coverage among the coefficients", header, (row(*cell) for cell in CELLS))
 
 
 def against_r(run, options):
     """It needs Rscript, with survey and quantreg."""
     script = Path(__file__).with_name("replicates.R")
-    subprocess.run(["Rscript", script, options.folder], check=True)
+    subprocess.run(["Rscript", script, FOLDER], check=True)
 
     def compared(case):
-        rows = pd.read_csv(options.folder / f"replicates-{case.number}.csv")
+        rows = pd.read_csv(FOLDER / f"replicates-{case.number}.csv")
         scales = [float(each) for each in str(case.rscales).split()]
         known = {"Fay": {"rho": 0.3}, "JKn": {"rscales": scales}}.get(case.type, {})
         published = ReplicateWeights("rep*", case.type, mse=case.mse, **known)
@@ -193,6 +185,6 @@ def against_r(run, options):
         worst = np.abs(fit.bse / np.array(case.errors.split(), float) - 1).max()
         return [f"`{case.data}`", case.type, len(fit.problem.sampling.scales), f"{worst:.0e}"]
 
-    cases = pd.read_csv(options.folder / "replicates.csv").itertuples()
+    cases = pd.read_csv(FOLDER / "replicates.csv").itertuples()
     header = ["sample", "type", "replicates", "greatest relative difference"]
     show("Standard errors against R's withReplicates", header, map(compared, cases))

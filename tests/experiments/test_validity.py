@@ -12,8 +12,14 @@ import pytest
 def validity():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(Path(__file__).parents[2] / "experiments" / "validity")
-        modules = {name: import_module(name) for name in ("aided", "running", "untidy")}
-    return SimpleNamespace(**modules, run=modules["running"].Runner(250, workers=1))
+        modules = {name: import_module(name) for name in ("aided", "joint", "named", "running")}
+    return SimpleNamespace(**modules, run=modules["running"].Runner(250))
+
+
+def test_a_refused_interval_is_a_miss_and_an_end_on_the_truth_is_not(validity):
+    nan = np.nan
+    results = np.array([[1, 0, 1, 1], [1, 1, 0, 2], [3, 1, 2, 4], [1, nan, nan, nan], [nan] * 4])
+    assert validity.running.covers(results, 1) == "**0.50** [25%]"
 
 
 @pytest.mark.parametrize(
@@ -21,14 +27,14 @@ def validity():
     ["the same, σ = 1.5", "a slope beside 30 units of 8, clustered", "lognormal weights (σ = 2)"],
 )
 def test_intervals_cover_on_untidy_designs(validity, design):
-    results = validity.run(validity.untidy.named_replicate, design, "rq")
+    results = validity.run(validity.named.replicate, design, "rq")
     assert 0.91 <= validity.running.coverage(results, 1) <= 0.99
 
 
 def test_a_small_outside_sample_does_no_harm_and_the_intervals_cover(validity):
     aided, plain = (
-        validity.run(validity.aided.composite_slope, validity.aided.Cell(state, "t3", 100), "auto")
-        for state in ("N = n/2", "none")
+        validity.run(validity.aided.slopes, validity.aided.Cell(state, "normal", 100))[:, -1]
+        for state in ("N = n/5", "none")
     )
     for results in (aided, plain):
         assert 0.92 <= validity.running.coverage(results, 1) <= 0.99
@@ -36,8 +42,9 @@ def test_a_small_outside_sample_does_no_harm_and_the_intervals_cover(validity):
 
 
 def test_a_joint_test_keeps_its_size_with_few_clusters(validity):
-    pvalues = validity.run(validity.untidy.joint_replicate, "20 clusters", 1, 4, None)
-    assert 0.01 <= np.mean(pvalues < 0.05) <= 0.09
+    of_four_slopes = validity.run(validity.joint.wald_replicate, "15 clusters")[:, 1]
+    assert np.isfinite(of_four_slopes).all()
+    assert 0.01 <= np.mean(of_four_slopes < 0.05) <= 0.09
 
 
 def test_the_test_of_the_information_has_its_size_and_some_power(validity):
