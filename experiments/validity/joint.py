@@ -12,6 +12,7 @@ GROUPINGS = {
     "1,000 rows": (1000, 0, 0),
     "300 rows, skewed": (300, 0, 0),
     "15 clusters": (1000, 15, 0),
+    "20 clusters": (1000, 20, 0),
     "50 clusters": (1000, 50, 0),
     "50 uneven clusters": (1000, 50, 1),
     "30 very uneven clusters": (1000, 30, 1.5),

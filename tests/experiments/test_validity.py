@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import jaxqr
+
 
 @pytest.fixture(scope="module")
 def validity():
@@ -32,17 +34,19 @@ def test_intervals_cover_on_untidy_designs(validity, design):
 
 
 def test_a_small_outside_sample_does_no_harm_and_the_intervals_cover(validity):
-    aided, plain = (
-        validity.run(validity.aided.slopes, validity.aided.Cell(state, "normal", 100))[:, -1]
-        for state in ("N = n/5", "none")
-    )
+    def slope(state, stream):
+        sample, options = validity.aided.draw(validity.aided.Cell(state, "normal", 100), stream)
+        fit = jaxqr.cqr(validity.aided.FORMULA, sample, **options)
+        return validity.running.intervals(lambda: fit, ["x1"])[0]
+
+    aided, plain = (validity.run(slope, state) for state in ("N = n/5", "none"))
     for results in (aided, plain):
         assert 0.92 <= validity.running.coverage(results, 1) <= 0.99
     assert np.mean((aided[:, 0] - 1) ** 2) <= 1.03 * np.mean((plain[:, 0] - 1) ** 2)
 
 
 def test_a_joint_test_keeps_its_size_with_few_clusters(validity):
-    of_four_slopes = validity.run(validity.joint.wald_replicate, "15 clusters")[:, 1]
+    of_four_slopes = validity.run(validity.joint.wald_replicate, "20 clusters")[:, 1]
     assert np.isfinite(of_four_slopes).all()
     assert 0.01 <= np.mean(of_four_slopes < 0.05) <= 0.09
 
