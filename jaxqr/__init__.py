@@ -20,6 +20,9 @@ _HOMES = {
     "KnownQuantiles": "jaxqr.auxiliary.quantiles",
     "ReplicateWeights": "jaxqr.inputs.replicates",
     "Moments": "jaxqr.auxiliary.custom",
+    "Missing": "jaxqr.inputs.reweight",
+    "Propensity": "jaxqr.inputs.reweight",
+    "Weighting": "jaxqr.inputs.reweight",
 }
 _SUBMODULES = ("core", "datasets", "sklearn", "study")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import jaxqr
-from jaxqr import KnownMeans, ReplicateWeights, cqr, rq
+from jaxqr import KnownMeans, Missing, Propensity, ReplicateWeights, cqr, rq
 
 LEVELS = [0.23, 0.52, 0.81]
 PLAIN, WIDER = "y ~ x + z", "y ~ x + z + u + v"
@@ -62,6 +62,10 @@ KINDS = {
     "rq with clusters two ways": _rq(cluster=["firm", "year"]),
     "rq with strata": _rq(weights="w", cluster="firm", strata="region"),
     "rq with replicates": _rq(weights="w", replicate_weights=JACKKNIFE),
+    "rq in time": _rq(time="period"),
+    "rq reweighted": _rq("y ~ x + z + gappy", reweight=[Missing("y"), Propensity("I(u > 0) ~ x")]),
+    "rq censored": _rq(event="seen", weights="w", aux=AUX),
+    "rq with effects, aided": _rq(EFFECTS, aux=AUX, strata="region"),
     "rq with effects": _rq(EFFECTS),
     "rq with effects at several levels": _rq(EFFECTS, tau=LEVELS, weights="w"),
     "rq with dummies": _rq(DUMMIES),
@@ -105,6 +109,7 @@ def sample(firms=37, years=7):
     rows = rows.assign(
         firm=firm, year=year, region=firm % 4, fold=firm % 3, one=1.0, w=rng.uniform(1, 4, n)
     )
+    rows = rows.assign(gappy=rows.v.where(rows.b < 1), seen=rows.u < 1, period=np.arange(n))
     return rows.assign(
         **{name: rows.w * (firm % 7 != k) * 7 / 6 for k, name in enumerate(REPLICATES)}
     )

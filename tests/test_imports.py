@@ -18,6 +18,7 @@ LAYERS = [
     {"estimation"},
     {"inference"},
     {"inputs", "auxiliary", "results", "storage", "sample_quantile"},
+    {"fitting"},
     {"api"},
     {"study"},
     {"cli", "sklearn"},

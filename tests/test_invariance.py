@@ -44,7 +44,9 @@ def test_a_change_of_the_data_leaves_the_estimates(kind, change):
     assert_same_estimates(fit, original(kind), CHANGES[change])
 
 
-@pytest.mark.parametrize("kind", [name for name in KINDS if "effects" in name])
+@pytest.mark.parametrize(
+    "kind", [name for name in KINDS if "effects" in name and "aided" not in name]
+)
 def test_units_of_one_row_leave_a_fit_with_effects(kind):
     fit, expected = KINDS[kind](with_units_of_one_row(sample())), original(kind)
     assert_same_estimates(fit, expected)

@@ -32,7 +32,9 @@ def test_a_change_of_the_data_leaves_the_errors(kind, change):
     )
 
 
-@pytest.mark.parametrize("kind", [name for name in KINDS if "effects" in name])
+@pytest.mark.parametrize(
+    "kind", [name for name in KINDS if "effects" in name and "aided" not in name]
+)
 def test_units_of_one_row_leave_the_errors_of_a_fit_with_effects(kind):
     assert_same_errors(KINDS[kind](with_units_of_one_row(sample())), original(kind))
 

@@ -1,8 +1,6 @@
 """Moment conditions of the user's own."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +9,10 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxqr.auxiliary.source import Conditions, Source, finite_column, finite_numbers
+from jaxqr.auxiliary.source import Conditions, Source, finite_numbers
 from jaxqr.errors import JaxqrError
-from jaxqr.runtime import forks
-from jaxqr.weighting.frozen import FrozenMoments, as_matrix
+from jaxqr.inputs.frames import finite_column
+from jaxqr.weighting.frozen import FrozenMoments, as_matrix, calling, columns_read
 
 
 class Moments(Source):
@@ -69,15 +67,8 @@ class Moments(Source):
     def columns(self, available: Sequence[str]) -> list[str]:
         if self._columns is not None:
             return self._columns
-        asked: dict[str, Array] = {}
-
-        def probe(column: Array, theta: Array) -> None:
-            recorder: dict[str, Array] = defaultdict(lambda: column)
-            self.g(recorder, theta)
-            asked.update(recorder)
-
-        with jax.enable_x64(True), self._calling():
-            jax.eval_shape(probe, np.zeros(7), self.theta)
+        with calling(f"{self.label}(columns, theta)"):
+            asked = columns_read(self.g, lambda column: self.theta + 0 * column[0])
         if not asked:
             raise JaxqrError(f"{self.label} reads no column by name; list them in columns=")
         self._columns = list(asked)
@@ -86,8 +77,7 @@ class Moments(Source):
     def conditions(self, frame: pd.DataFrame, shares: np.ndarray) -> Conditions:
         data = {name: finite_column(frame, name) for name in self.columns(list(frame))}
         theta = self.theta.ravel()
-        forks.start_jax()
-        with jax.enable_x64(True), self._calling():
+        with calling(f"{self.label}(columns, theta)"):
             shape = jax.eval_shape(partial(as_matrix, self.g, self.theta.shape), data, theta).shape
             moments = FrozenMoments(self.g, self.theta.shape, list(data))
         if len(shape) != 2 or shape[0] != len(frame) or shape[1] == 0:
@@ -113,17 +103,6 @@ class Moments(Source):
             self.given_root(self.names, self.names),
             self.unknown,
         )
-
-    @contextmanager
-    def _calling(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # g is the user's code
-            raise JaxqrError(
-                f"{self.label}(columns, theta) failed with {type(error).__name__}: "
-                f"{str(error).partition(chr(10))[0]}; write it with jax.numpy, taking all "
-                f"its data from `columns`"
-            ) from error
 
     def _check_rows(self, moments: FrozenMoments, data: dict, labels: pd.Index) -> None:
         finite = np.isfinite(moments(data, self.theta.ravel()))

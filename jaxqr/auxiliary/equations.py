@@ -10,7 +10,7 @@ from jaxqr.auxiliary.families import Regression
 from jaxqr.auxiliary.source import Conditions, covariance_root
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs.formula.design import FormulaDesign
-from jaxqr.inputs.sample import formula_rows
+from jaxqr.inputs.sample import Extra, formula_rows
 from jaxqr.inputs.sampling import SamplingArguments
 from jaxqr.runtime.triangular import first_dependence
 from jaxqr.weighting.moments import RegressionMoments
@@ -34,7 +34,8 @@ def fit_outside(
     sampling: SamplingArguments,
 ) -> OutsideFit:
     extra = [exposure] if exposure else []
-    plan, columns, labels, drawn = formula_rows(formula, data, sampling, extra, {}, extra)
+    read = formula_rows(formula, data, sampling, Extra(lambda _: extra), {}, extra)
+    plan, columns, labels, drawn, frame = read
     X, y, design = plan.build(columns, drawn.kept, labels)
     terms, count = terms_of(design), len(y)
     if count <= len(terms):
@@ -44,7 +45,7 @@ def fit_outside(
         )
     shares = (np.ones(count) if drawn.weights is None else drawn.weights) / count
     families.check_response(family, y, design.response)
-    rows = Regression(X, y, design.intercept, shares).per_unit(exposure, columns)
+    rows = Regression(X, y, design.intercept, shares).per_unit(exposure, frame)
     refuse_dependent(rows, terms, "in the outside regression", f"drop it from {formula!r}")
     if family == "quantile":
         found = families.fit_quantile(rows, tau, drawn.sampling)

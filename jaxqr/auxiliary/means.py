@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.auxiliary.known import Figure, KnownTable, check_errors, check_table_size
-from jaxqr.auxiliary.source import Conditions, finite_column, finite_number
+from jaxqr.auxiliary.source import Conditions, finite_number
 from jaxqr.auxiliary.tables import Cell, CellRows, as_tuple, cells, entries, shown, where
 from jaxqr.errors import JaxqrError
+from jaxqr.inputs.frames import finite_column
 
 # How far a share that is published as a whole percentage may be from the truth.
 _ROUNDING = 0.005

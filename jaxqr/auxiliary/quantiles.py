@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.auxiliary.known import Figure, KnownTable, check_errors, check_table_size
-from jaxqr.auxiliary.source import Conditions, finite_column, finite_number
+from jaxqr.auxiliary.source import Conditions, finite_number
 from jaxqr.auxiliary.tables import Cell, CellRows, as_tuple, cells, entries, shown, where
 from jaxqr.core.weighted import effective_size, weighted_quantiles
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.steps import hall_sheather
+from jaxqr.inputs.frames import finite_column
 
 # A quantile that more than this share of the rows equal says too little to be used.
 _MOST_TIED = 0.1

@@ -17,6 +17,7 @@ from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.sampling import INDEPENDENT, Sampling, covariance_of_sum
 from jaxqr.inputs import frames
+from jaxqr.runtime.records import padded
 from jaxqr.weighting.calibration import Information
 from jaxqr.weighting.moments import StackedMoments
 
@@ -147,6 +148,7 @@ def effective_rows(g: np.ndarray, shares: np.ndarray, sampling: Sampling) -> np.
     totals = shares[:, None] * (g @ (axes / spreads / sizes[:, None]))
     if totals.size == 0:
         return np.asarray(effective_size(shares))
+    totals = padded(totals, sampling.rows or len(totals), 0)  # for rows that are incomplete
     variance = covariance_of_sum(totals, sampling).diagonal().mean()
     xp = namespace(variance)
     return xp.asarray(1 / xp.maximum(variance, 1 / (shares > 0).sum()))

@@ -15,7 +15,6 @@ from jaxqr.core.profile import MomentFunction, slopes
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.estimation.sampling import Sampling, covariance_of_sum
-from jaxqr.inputs import frames
 from jaxqr.runtime.triangular import triangular_factor
 from jaxqr.storage.format import Stored
 
@@ -224,13 +223,3 @@ def finite_number(value: Any, what: str) -> float:
 def refuse_negative(error: float, figure: str) -> None:
     if error < 0:
         raise JaxqrError(f"the standard error of {figure} is {error:g}; it cannot be negative")
-
-
-def finite_column(frame: pd.DataFrame, name: str) -> np.ndarray:
-    values = frames.numbers(frame[name])
-    if not (finite := np.isfinite(values)).all():
-        raise JaxqrError(
-            f"column {name!r} is {values[finite.argmin()]} in row {frame.index[finite.argmin()]}; "
-            f"correct the value or drop the row"
-        )
-    return values

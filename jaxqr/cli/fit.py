@@ -14,6 +14,7 @@ from jaxqr.estimation.options import FOLDS, PENALTIES
 
 Format = StrEnum("Format", ["text", "csv", "json", "latex", "markdown", "html"])
 Errors = StrEnum("Errors", ["nid", "ker", "iid", "sandwich", "boot", "replicate"])
+Side = StrEnum("Side", ["right", "left"])
 Penalties = StrEnum("Penalties", PENALTIES)  # type: ignore[misc]
 
 
@@ -43,6 +44,12 @@ def fit(
         list[str] | None, _option("Labels of the survey's strata; several combine.", "COLUMN")
     ] = None,
     time: Annotated[str | None, _option("The rows' times, for lags and errors.", "COLUMN")] = None,
+    reweight: Annotated[
+        list[str] | None,
+        _option('"missing: y + x1", "propensity: t ~ age" or "propensity-treated: ...".', "STEP"),
+    ] = None,
+    event: Annotated[str | None, _option("1 where y was observed, else 0.", "COLUMN")] = None,
+    censoring: Annotated[Side, Option(help="Where censored rows' true values lie.")] = Side.right,
     replicate_weights: Annotated[
         str | None, _option('Columns of replicate weights, such as "repwt*".', "PATTERN")
     ] = None,
@@ -93,6 +100,7 @@ def fit(
 ) -> None:
     """Fit a quantile or composite quantile regression to a data file."""
     from jaxqr.cli import columns, replicates, row_filter
+    from jaxqr.cli import reweight as reweighting
     from jaxqr.cli.readers import files, reading
     from jaxqr.inputs import arguments
     from jaxqr.inputs.formula.syntax import parse
@@ -117,8 +125,8 @@ def fit(
 
     published = replicates.described(replicate_weights, replicate_type)
     groups = dict.fromkeys([*(cluster or []), *(strata or [])], True)
-    others = columns.joined(groups, {weights: False} if weights else {})
-    others = columns.joined(others, {time: False} if time else {})
+    others = columns.joined(groups, {name: False for name in (weights, time, event) if name})
+    steps = list(map(reweighting.step_of, reweight or []))
     reserved = list(others)
     if aux is not None:
         from jaxqr.cli import aux_file
@@ -137,7 +145,8 @@ def fit(
         matched = published.columns(available, weights) if published and available else []
         drawn = dict.fromkeys(matched, False)
         dot.update(parse(formula, available, [*reserved, *drawn]).dot)
-        for_the_fit = columns.wanted_by(formula, others | drawn, [*reserved, *drawn], available)
+        more = columns.joined(others | drawn, reweighting.wanted_by(steps, available))
+        for_the_fit = columns.wanted_by(formula, more, [*reserved, *drawn], available)
         filtered = {} if where is None else row_filter.wanted_by(where, available)
         return for_the_fit | {k: v for k, v in filtered.items() if k not in for_the_fit}
 
@@ -152,6 +161,7 @@ def fit(
     options |= {"weights": weights, "cluster": cluster, "se": se and se.value}
     options |= {"strata": strata, "replicate_weights": published, "subset": subset, "time": time}
     options |= {"draws": draws, "seed": seed, "adjusted": adjusted}
+    options |= {"reweight": steps, "event": event, "censoring": censoring.value}
     if composite is None:
         result = rq(formula, frame, levels if len(levels) > 1 else levels[0], **options)
     else:

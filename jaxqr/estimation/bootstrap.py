@@ -36,23 +36,30 @@ def resample(
     return redo(problem.steps, fit.steps, weights, seeds)
 
 
-def solve_draws(problem: Problem, fit: Estimate, weights: Array) -> tuple[Array, Array]:
+def solve_draws(
+    problem: Problem, fit: Estimate, weights: Array, offsets: Array | None = None
+) -> tuple[Array, Array]:
     """The coefficients (size, draws) and the status of a fit for each column of `weights`.
 
     The bandwidth stays fixed. Weights that are NaN belong to a draw that has already failed.
+    `offsets` (K + p, draws) are added to the gradients of the losses.
     """
     xp = namespace(weights)
     shares = (weights / xp.summed(weights, 0)[None]).astype(working_type(problem))
     failed, fine = xp.isnan(weights[0]) | (fit.status != 0), xp.zeros(weights.shape[1], xp.int32)
+    by_draw = (weights,) if offsets is None else (weights, offsets)
 
     def solve_line(line: Line) -> Solved:
         near, rows = all_rows(problem, fit, line)
         on_pairs = line.weigh(shares[rows]).astype(shares.dtype)
         scores = near.at_fit.Z - near.pairs.Z * line.taus[:, None, None].astype(shares.dtype)
         gradient = near.pairs._replace(Z=scores).sums(on_pairs)
+        if offsets is not None:
+            more = line.whitening.of_gradients(len(line.taus)) @ offsets / weights.sum(axis=0)
+            gradient = gradient + more.astype(gradient.dtype)
         move, settled = solve_near(near, on_pairs, gradient, problem.kernel)
         found = *line.moved(move), fine
-        return xp.redo_draws(settled | failed, found, refit, (problem, fit, line), (weights,))
+        return xp.redo_draws(settled | failed, found, refit, (problem, fit, line), by_draw)
 
     return joined(problem, [solve_line(line) for line in lines_of(problem, fit)])
 

@@ -34,6 +34,8 @@ class Problem:
     # A promise that X's columns lie around 0, which spares the solvers a copy of X.
     centred: bool = field(default=False, metadata=STATIC)
     factor: ByRow[Array | None] = None  # codes of a factor whose levels each have an effect
+    observed: ByRow[Array | None] = None  # False where y is censored
+    left_censored: bool = field(default=False, metadata=STATIC)
 
     def split(self, coefficients: Array) -> tuple[Array, Array]:
         """Intercepts (…, K) and slopes (…, K, p) of flat coefficients (…, size)."""

@@ -34,6 +34,12 @@ class Sampling:
     df: float | None = None  # what the design leaves; None for independent rows or clusters
 
     @property
+    def rows(self) -> int | None:
+        """How many it describes, unless they are independent."""
+        by_row = self.clusters, self.strata, self.replicates, self.periods
+        return next((len(each) for each in by_row if each is not None), None)
+
+    @property
     def drawn_together(self) -> Array | None:
         """Codes of the rows that share a factor in every draw; None where each has its own."""
         if self.crossed is not None or self.replicates is not None:

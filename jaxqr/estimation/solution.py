@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxqr.core.data import Data
 from jaxqr.core.status import Status
+from jaxqr.estimation.censoring import Stage, Walk
 from jaxqr.estimation.effects.driver import Absorbed, Arranged, arrange, fit_effects
 from jaxqr.estimation.estimator import estimate, exact_intercepts
 from jaxqr.estimation.level_grid import fit_level_grid, suits_a_batch
@@ -15,7 +16,7 @@ from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.sampling import INDEPENDENT
 from jaxqr.estimation.staging import Coordinates, copied, padded_fit, stage
 from jaxqr.runtime import programs
-from jaxqr.runtime.blas import one_blas_thread
+from jaxqr.runtime.blas import one_blas_thread, quietly
 from jaxqr.weighting.empirical_likelihood import Aid, aid_in
 from jaxqr.weighting.steps import outcome, weigh
 
@@ -52,6 +53,17 @@ class Solution:
         return Staged(problem, fit, coordinates)
 
     @cached_property
+    def stages(self) -> list[Stage]:
+        """With censoring, in the solvers' coordinates."""
+        _solve_censored(self.staged.problem, walk := Walk())
+        return walk.stages
+
+    @property
+    def rows(self) -> int:
+        """How many have weight in the fit."""
+        return int(np.count_nonzero(self.estimate.weights))
+
+    @cached_property
     def arranged(self) -> Arranged:
         """With effects."""
         return arrange(self.problem, np.asarray(self.problem.factor))
@@ -71,10 +83,11 @@ def solve(problem: Problem, borrowed: bool = False) -> Solution:
     if coordinates.keep_X or borrowed:
         X = staged.X[:n] if coordinates.keep_X else copied(problem.X, n)
         problem = replace(problem, X=X)
-    fit = solve_staged(staged)
+    walk = Walk()
+    fit = solve_staged(staged) if problem.observed is None else _solve_censored(staged, walk)
     coefficients = coordinates.to_user(problem, fit.coefficients)
     found = padded_fit(fit, n)._replace(coefficients=coefficients)
-    return Solution(problem, found, staged=Staged(staged, fit, coordinates))
+    return Solution(problem, found, staged=Staged(staged, fit, coordinates), stages=walk.stages)
 
 
 def solve_staged(staged: Problem) -> Estimate:
@@ -90,6 +103,11 @@ def solve_staged(staged: Problem) -> Estimate:
         data = Data(staged.X, staged.y, staged.taus, fit.weights)
         exact = exact_intercepts(staged, data, smoothed, slopes)
     return fit._replace(coefficients=staged.join(exact, slopes), smoothing_shifts=smoothed - exact)
+
+
+def _solve_censored(staged: Problem, walk: Walk) -> Estimate:
+    with quietly(staged.X):
+        return estimate(staged, solver=walk)
 
 
 def solve_with_effects(problem: Problem, arranged: Arranged) -> Solution:

@@ -100,9 +100,9 @@ class Assessment:
 
     def _by_method(self, reasons: list[str]) -> Uncertainty:
         problem, coefficients = self.solution.problem, self.solution.estimate.coefficients
-        count, name = problem.sampling.independent_units or (len(problem.y), "rows")
+        count, name = problem.sampling.independent_units or (self.solution.rows, "rows")
         size, method = len(coefficients), self.method
-        most, endless = np.full(size, max(residual_df(problem), 1.0)), np.full(size, np.inf)
+        most, endless = np.full(size, max(residual_df(self.solution), 1.0)), np.full(size, np.inf)
         plain = Uncertainty(
             coefficients, reasons, np.eye(size), np.eye(0), most, endless, f"{count:,} {name}"
         )

@@ -25,22 +25,25 @@ from jaxqr.weighting.steps import pull_back
 
 def row_influence(solution: Solution, which: slice) -> np.ndarray:
     """∂ coefficients[which] / ∂ log w_i, a row for each i."""
-    if solution.problem.factor is not None:
-        return _beside_effects(solution, in_theta=False)
+    if _has_no_smoothed_fit(solution.problem):
+        return _from_the_sandwich(solution, which, in_theta=False)
     return _derivatives(solution, which, in_theta=False)[: len(solution.problem.y)]
 
 
 def outside_sensitivity(solution: Solution, which: slice) -> np.ndarray:
     """∂ coefficients[which] / ∂ θ_j, a row for each of the values given in the information."""
-    if solution.problem.factor is not None:
-        return _beside_effects(solution, in_theta=True)
+    if _has_no_smoothed_fit(solution.problem):
+        return _from_the_sandwich(solution, which, in_theta=True)
     return _derivatives(solution, which, in_theta=True)
 
 
-def _beside_effects(solution: Solution, in_theta: bool) -> np.ndarray:
-    """The slopes' influences in the sandwich stand in, since effects have no smoothed fit."""
-    problem, fit = solution.problem, solution.estimate
-    rows = Linearisation(solution).influences([np.asarray(problem.factor)]).rows
+def _has_no_smoothed_fit(problem: Problem) -> bool:
+    return problem.factor is not None or problem.observed is not None
+
+
+def _from_the_sandwich(solution: Solution, which: slice, in_theta: bool) -> np.ndarray:
+    problem, fit, linear = solution.problem, solution.estimate, Linearisation(solution)
+    rows = linear.influences([np.asarray(problem.factor)]).rows @ linear.loadings()[which].T
     if not np.isfinite(rows).all():
         raise JaxqrError("the estimate has no derivative here, since too few rows lie near the fit")
     if in_theta and (aid := solution.aid):

@@ -10,6 +10,7 @@ from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.estimation.sampling import Sampling
 from jaxqr.estimation.solution import Solution, Staged
 from jaxqr.estimation.staging import Coordinates
+from jaxqr.inference.induced.censored import censored_influences
 from jaxqr.inference.induced.effects import effects_influences
 from jaxqr.inference.induced.influences import quantile_influences
 from jaxqr.inference.leverage import Regressors, absorbed_by_clusters
@@ -23,9 +24,10 @@ from jaxqr.weighting.steps import LeftOut, pull_back
 _MANY_SPARSE, _SPARSE_SHARE = 100, 0.05
 
 
-def residual_df(problem: Problem) -> int:
+def residual_df(solution: Solution) -> int:
     """Rows less parameters, clusters less one, or what a design leaves."""
-    spare, sampling = len(problem.y) - problem.X.shape[1] - problem.intercept, problem.sampling
+    problem = solution.problem
+    spare, sampling = solution.rows - problem.X.shape[1] - problem.intercept, problem.sampling
     if sampling.df is not None:
         return min(int(sampling.df), spare)
     return spare if sampling.clusters is None else int(sampling.clusters.max())
@@ -37,7 +39,7 @@ def traced_sandwich(problem: Problem, fit: Estimate) -> Sandwich:
     intercepts, slopes = problem.split(fit.coefficients)
     moved = problem.join(intercepts + slopes @ (fit.weights @ problem.X), slopes)
     own = quantile_influences(replace(problem, X=centred), fit._replace(coefficients=moved))
-    spare = (problem.weights > 0).sum() - problem.X.shape[1] - problem.intercept
+    spare = (fit.weights > 0).sum() - problem.X.shape[1] - problem.intercept
     return sandwich(through_weighting(own, problem, fit), Sampling(), spare)
 
 
@@ -73,6 +75,9 @@ class Linearisation:
         problem, size = self._problem, len(self._fit.coefficients)
         check_size(len(problem.y), size, "the sandwich", "fit fewer levels at a time")
         with quietly(problem.X):
+            if problem.observed is not None:
+                staged, fit, coordinates = self._unpadded
+                return censored_influences(staged, fit, self._solution.stages, coordinates.rotation)
             if problem.factor is None:
                 staged, fit, coordinates = self.conditioned
                 return quantile_influences(staged, fit, coordinates.rotation)
@@ -108,7 +113,7 @@ class Linearisation:
 
     def _sandwich(self, influences: Influences, sampling: Sampling) -> Sandwich:
         regressors = self._regressors(at_origin=False) if sampling.cluster_sets else None
-        return sandwich(influences, sampling, max(residual_df(self._problem), 1), regressors)
+        return sandwich(influences, sampling, max(residual_df(self._solution), 1), regressors)
 
     def outside_noise(self) -> np.ndarray:
         """A root of the covariance that outside estimates add to the fit's coefficients."""
@@ -174,6 +179,11 @@ class Linearisation:
                 return Staged(
                     replace(problem, X=X), fit._replace(coefficients=coefficients), coordinates
                 )
+        return self._unpadded
+
+    @property
+    def _unpadded(self) -> Staged:
+        problem, fit, n = self._problem, self._fit, len(self._problem.y)
         staged, found, coordinates = self._solution.staged
         rows = replace(problem, X=staged.X[:n], y=staged.y[:n])
         return Staged(rows, fit._replace(coefficients=found.coefficients), coordinates)

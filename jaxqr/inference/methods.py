@@ -40,6 +40,7 @@ def method_by_design(method: str | None, problem: Problem) -> str | None:
             "is not defined for cqr": problem.composite,
             "would take the effects as known": problem.factor is not None,
             "would ignore the auxiliary information or the reweighting": bool(problem.steps),
+            "would ignore the censoring": problem.observed is not None,
             "would ignore the clusters": sampling.clusters is not None,
             "would ignore the dependence in time": sampling.periods is not None,
             "would ignore the survey's design": not sampling.is_simple,

@@ -27,8 +27,11 @@ _FEW_TIES, _WIDEST_TIE = 3, 3
 def beforehand(solution: Solution, method: str, ties: Ties) -> list[str]:
     """Each coefficient's reason, or "", as far as it is known before any covariance."""
     problem, size = solution.problem, len(solution.estimate.coefficients)
-    (rows, parameters), beside = problem.X.shape, ""
-    parameters += problem.intercept
+    rows, parameters, beside = solution.rows, problem.X.shape[1] + problem.intercept, ""
+    if problem.observed is not None:
+        observed = np.count_nonzero(solution.estimate.weights * problem.observed)
+        if observed - parameters < _LEAST_SPARE_ROWS:
+            return size * [f"{observed} uncensored rows are too few beside {parameters} parameters"]
     if problem.factor is not None:
         parameters, beside = problem.X.shape[1] + int(problem.factor.max()) + 1, " and effects"
     if rows - parameters < _LEAST_SPARE_ROWS:
@@ -47,7 +50,7 @@ def beforehand(solution: Solution, method: str, ties: Ties) -> list[str]:
             f"memory; fit fewer levels at a time"
         ]
     levels = zip(problem.taus, ties.on_fit, strict=True)
-    by_level = [_at_level(problem, method, tau, tied, rows - parameters) for tau, tied in levels]
+    by_level = [_at_level(solution, method, tau, tied, rows - parameters) for tau, tied in levels]
     if not problem.composite:
         return [text for text in by_level for _ in range(problem.X.shape[1] + problem.intercept)]
     # The tied levels hold the shared slopes fast, and the other intercepts hang on those.
@@ -57,9 +60,9 @@ def beforehand(solution: Solution, method: str, ties: Ties) -> list[str]:
     return by_level + [worst] * problem.X.shape[1]
 
 
-def _at_level(problem: Problem, method: str, tau: float, tied: int, spare_rows: int) -> str:
+def _at_level(solution: Solution, method: str, tau: float, tied: int, spare_rows: int) -> str:
     """R's methods give R's numbers wherever those have a meaning at all."""
-    rows = len(problem.y)
+    problem, rows = solution.problem, solution.rows
     if tied >= spare_rows:
         return "the fit is perfect, so there is no error to measure"
     pinned = tied > max(_FEW_TIES, _WIDEST_TIE * np.sqrt(rows * tau * (1 - tau)))

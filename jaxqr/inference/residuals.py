@@ -58,8 +58,10 @@ def on_the_line(problem: Problem, intercept: float, slopes: np.ndarray) -> np.nd
 def pseudo_r_squared(problem: Problem, fit: Estimate) -> np.ndarray:
     """Koenker and Machado's (1999) share of the check loss that the regressors remove.
 
-    One value a level, or one in all for a composite fit; NaN where y is constant.
+    One value a level, or one in all for a composite fit; NaN where y is constant or censored.
     """
+    if problem.observed is not None:
+        return np.full(len(problem.taus), np.nan)
 
     def losses(values: np.ndarray, origins: np.ndarray, taus: np.ndarray) -> np.ndarray:
         def in_block(rows: slice) -> tuple[tuple, tuple]:

@@ -54,11 +54,13 @@ def ties_of(solution: Solution, levels: Iterator[Level]) -> Ties:
 
 def levels_of(staged: Staged, y: np.ndarray) -> Iterator[Level]:
     problem, fit = staged.problem, staged.estimate._replace(smoothing_shifts=0.0)
+    counted = (fit.weights > 0) & (True if problem.observed is None else problem.observed)
+    rows = slice(None) if counted.all() else counted
     for arguments in zip(*line_arguments(problem, fit), strict=True):
-        line = line_of(problem, fit, *arguments)
+        line = line_of(problem, fit, *arguments).within(rows)
         for tau, intercept in zip(line.taus, line.intercepts, strict=True):
             residuals, fixed = line.shared - intercept, problem.X.shape[1] + problem.intercept
-            yield Level(tau, y, residuals, abs(residuals) <= line.zero, fixed)
+            yield Level(tau, y[rows], residuals, abs(residuals) <= line.zero, fixed)
 
 
 def levels_beside_effects(solution: Solution) -> Iterator[Level]:

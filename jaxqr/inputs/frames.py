@@ -240,3 +240,13 @@ def not_numbers(column: pd.Series, remedy: str) -> JaxqrError:
         f"column {column.name!r} holds {str(unreadable.iloc[0])!r} in row {unreadable.index[0]}, "
         f"which is not a number; {remedy}"
     )
+
+
+def finite_column(frame: pd.DataFrame, name: str) -> np.ndarray:
+    values = numbers(frame[name])
+    if not (finite := np.isfinite(values)).all():
+        raise JaxqrError(
+            f"column {name!r} is {values[finite.argmin()]} in row {frame.index[finite.argmin()]}; "
+            f"correct the value or drop the row"
+        )
+    return values

@@ -1,7 +1,7 @@
 """Which rows a fit uses: those that are complete in every column and carry weight."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,40 +15,72 @@ from jaxqr.runtime.triangular import row_blocks
 # A weight below this share of the large ones cannot move a fit. Left in, its row would still
 # count in the n of a standard error.
 NEGLIGIBLE_WEIGHT = 1e-7
+_NO_ROWS = np.zeros(0, np.intp)
 
 
 class Rows(NamedTuple):
+    """The `weights` and the `sampling` are of the kept rows, and then of the `incomplete` ones."""
+
     kept: np.ndarray | slice  # a slice where all are kept, so that indexing copies nothing
-    weights: np.ndarray | None  # of the kept rows, with mean 1
-    sampling: Sampling  # of the kept rows
+    weights: np.ndarray | None  # with mean 1
+    sampling: Sampling
     missing: int
     weightless: int
     excluded: int = 0  # by `subset`
+    incomplete: np.ndarray = _NO_ROWS  # the positions of those that stay to inform the weights
+    observed: np.ndarray | None = None  # of the kept rows, where some are censored
+
+    @property
+    def in_order(self) -> np.ndarray | slice:
+        return _in_order(self.kept, self.incomplete)
 
 
-def choose_rows(labels: pd.Index, incomplete: np.ndarray, sampling: SamplingColumns) -> Rows:
+def _in_order(kept: Any, incomplete: np.ndarray) -> np.ndarray | slice:
+    return np.append(np.flatnonzero(kept), incomplete) if incomplete.size else kept
+
+
+def choose_rows(
+    labels: pd.Index,
+    incomplete: np.ndarray,
+    sampling: SamplingColumns,
+    keep_incomplete: bool = False,
+) -> Rows:
     if not len(labels):
         raise JaxqrError("the data have no rows; check the filter or the file that they came from")
     wanted = np.ones(len(labels), bool) if sampling.subset is None else flags(sampling.subset)
-    usable, count = (
-        wanted & ~(incomplete | missing_in(sampling.required, labels)),
-        int(wanted.sum()),
-    )
-    missing = count - int(usable.sum())
-    if missing == count:
+    if sampling.event is not None:
+        incomplete = incomplete | frames.missing(sampling.event)
+    usable, count = wanted & ~missing_in(sampling.required, labels), int(wanted.sum())
+    if not (usable & ~incomplete).any():
         raise JaxqrError(
-            f"each of the {missing:,} rows has a missing value in a column that the fit uses; "
+            f"each of the {count:,} rows has a missing value in a column that the fit uses; "
             f"leave out the columns that are mostly empty"
         )
-    values = None
+    usable = usable if keep_incomplete else usable & ~incomplete
+    missing, values = count - int(usable.sum()), None
     if (weights := sampling.weights) is not None:
         values = np.where(usable, frames.numbers(weights), 0)
         usable &= _carrying_weight(values, weights)
-        values = values[usable] / values.max()
+    complete, others = usable & ~incomplete, np.flatnonzero(usable & incomplete)
+    kept = slice(None) if complete.all() else complete
+    if values is not None:
+        values = values[_in_order(kept, others)] / values.max()
         values /= values.mean()
-    kept = slice(None) if usable.all() else usable
-    weightless = count - missing - int(usable.sum())
-    return Rows(kept, values, sampling.coded(kept), missing, weightless, len(labels) - count)
+    weightless, excluded = count - missing - int(usable.sum()), len(labels) - count
+    observed = None if sampling.event is None else _observed(sampling.event.iloc[kept])
+    drawn = sampling.coded(_in_order(kept, others))
+    return Rows(kept, values, drawn, missing, weightless, excluded, others, observed)
+
+
+def _observed(event: pd.Series) -> np.ndarray | None:
+    values = frames.numbers(event)
+    if (bad := np.flatnonzero(~np.isin(values, (0, 1)))).size or not values.any():
+        found = f"{values[bad[0]]:g} in row {event.index[bad[0]]}" if bad.size else "0 in every row"
+        raise JaxqrError(
+            f"event must be 1 where y was observed and 0 where it is censored, but {event.name!r} "
+            f"is {found}; recode it, as with status == 2"
+        )
+    return None if values.all() else values == 1
 
 
 def flags(column: pd.Series) -> np.ndarray:

@@ -1,18 +1,20 @@
 """The checked arrays behind a fit, from a formula and a frame or from X and y."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.problem import Problem
 from jaxqr.inputs import frames
 from jaxqr.inputs.arrays import ArrayDesign, as_matrix
 from jaxqr.inputs.formula.absorbing import Absorption
 from jaxqr.inputs.formula.design import FormulaDesign
+from jaxqr.inputs.formula.factors import columns_of
 from jaxqr.inputs.formula.plan import FormulaPlan
 from jaxqr.inputs.rows import (
     Rows,
@@ -42,49 +44,97 @@ class Sample:
     absorption: Absorption | None = None  # a factor that has no columns in X
     theta_names: tuple[str, ...] = ()  # of the auxiliary information's parameters
     after_selection: bool = False  # whether a penalty chose these columns on the same rows
+    reweighting: tuple[str, ...] = ()  # the steps before the auxiliary information, in words
+    incomplete_labels: pd.Index | None = None  # of the rows that only inform the weights
 
     @property
     def terms(self) -> list[str]:
         return ["Intercept"] * self.design.intercept + self.design.terms
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        design = self.design
+        if isinstance(design, ArrayDesign):
+            return [design.response]
+        return [name for at, _ in design.response_block for name in columns_of(design.recipes[at])]
+
+    def filled(self, values: Any) -> Any:
+        """Extended to the incomplete rows by copies, which get no weight in the fit."""
+        if values is None or not (more := self.rows.incomplete.size):
+            return values
+        return values[np.arange(len(values) + more) % len(values)]
+
+    def problem(self, taus: np.ndarray, factor: np.ndarray | None, **method: Any) -> Problem:
+        rows, y = self.rows, self.filled(self.y)
+        return Problem(
+            self.filled(self.X),
+            y,
+            taus,
+            np.ones(len(y)) if rows.weights is None else rows.weights,
+            sampling=rows.sampling,
+            intercept=self.design.intercept,
+            factor=self.filled(factor),
+            observed=self.filled(rows.observed),
+            **method,
+        )
+
+
+class Extra(NamedTuple):
+    """What the weighting steps need. A row that lacks one of their columns is incomplete."""
+
+    columns: Callable[[list[str]], list[str]]  # from the names that are available
+    keep_incomplete: bool = False
 
 
 def formula_rows(
     formula: str,
     data: Any,
     sampling: SamplingArguments,
-    extra: list[str],
+    extra: Extra | None,
     scope: Mapping[str, Any],
     reserved: Sequence[str] = (),
-) -> tuple[FormulaPlan, dict[str, pd.Series], pd.Index, Rows]:
-    """The plan; the columns and labels of the rows that are used; and which rows those are.
-
-    `extra` names further columns that must be complete. A dot leaves out the `reserved`.
-    """
+) -> tuple[FormulaPlan, dict[str, pd.Series], pd.Index, Rows, pd.DataFrame]:
+    """The plan; its columns and the labels of the complete rows; which rows are used; and their
+    `extra` columns. A dot leaves out the `reserved`."""
     available = frames.column_names(data)
-    named = sampling.names(available)
+    named, others = sampling.names(available), _names(extra, available)
     plan = FormulaPlan(formula, available, scope, reserved=[*named, *reserved])
-    columns, labels = frames.columns(data, [*plan.columns, *extra, *named])
+    columns, labels = frames.columns(data, [*plan.columns, *others, *named])
     drawn = sampling.columns(
         {name: columns[name] for name in named}, labels, isinstance(data, pd.DataFrame)
     )
     subset = None if drawn.subset is None else flags(drawn.subset)
     incomplete = plan.missing(columns, len(labels), subset, drawn.time, drawn.clusters)
-    for name in extra:
+    for name in others:
         incomplete |= frames.missing(columns[name])
     drawn = drawn.clustered_by_default([columns[name] for name in plan.absorbed_columns])
-    rows = choose_rows(labels, incomplete, drawn)
+    rows = choose_rows(labels, incomplete, drawn, bool(extra and extra.keep_incomplete))
+    frame = _NO_COLUMNS
+    if extra is not None:
+        frame = _frame({name: columns[name].array for name in others}, labels, rows)
     if not isinstance(rows.kept, slice):
         labels = labels[rows.kept]
-        columns = {name: columns[name].iloc[rows.kept] for name in [*plan.columns, *extra]}
-    return plan, columns, labels, rows
+        columns = {name: columns[name].iloc[rows.kept] for name in plan.columns}
+    return plan, columns, labels, rows, frame
+
+
+def _frame(columns: dict[str, Any], labels: pd.Index, rows: Rows) -> pd.DataFrame:
+    """A copy, since inference comes later and must not see the caller's edits."""
+    order = rows.in_order
+    return pd.DataFrame(
+        {k: values[order] for k, values in columns.items()}, labels[order], copy=True
+    )
 
 
 def from_formula(
-    formula: str, data: Any, sampling: SamplingArguments, aux: Any, scope: Mapping[str, Any]
+    formula: str,
+    data: Any,
+    sampling: SamplingArguments,
+    extra: Extra | None,
+    scope: Mapping[str, Any],
 ) -> tuple[Sample, pd.DataFrame]:
-    """The sample, and its rows of the columns that `aux` needs."""
-    extra = _auxiliary_columns(aux, frames.column_names(data))
-    plan, columns, labels, rows = formula_rows(formula, data, sampling, extra, scope)
+    """The sample; and the `extra` columns of its rows, and then of the incomplete ones."""
+    plan, columns, labels, rows, frame = formula_rows(formula, data, sampling, extra, scope)
     if reading_penalised():
         (X, y, design), absorption = plan.build(columns, rows.kept, labels), None
     else:
@@ -92,15 +142,13 @@ def from_formula(
     inputs = design.inputs
     single = len(inputs) == 1 and not design.from_other_rows
     regressor = columns[inputs[0]].copy() if single and absorption is None else None
-    sample = _checked(Sample(X, y, rows, labels, design, regressor, absorption=absorption))
-    if aux is None:
-        return sample, _NO_COLUMNS
-    # A copy, since inference comes later and must not see the caller's edits.
-    return sample, pd.DataFrame({name: columns[name].array for name in extra}, labels, copy=True)
+    sample = Sample(X, y, rows, labels, design, regressor, absorption=absorption)
+    sample.incomplete_labels = frame.index[len(y) :] if rows.incomplete.size else None
+    return _checked(sample), frame
 
 
 def from_arrays(
-    given_X: Any, given_y: Any, sampling: SamplingArguments, aux: Any, intercept: bool
+    given_X: Any, given_y: Any, sampling: SamplingArguments, extra: Extra | None, intercept: bool
 ) -> tuple[Sample, pd.DataFrame]:
     """As `from_formula`. A large float64 X without missing values is read once and not copied."""
     framed = not isinstance(given_y, np.ndarray) and frames.is_frame(given_y)
@@ -119,7 +167,14 @@ def from_arrays(
     labelled, labels = labels is not None, pd.RangeIndex(len(X)) if labels is None else labels
     clean = bool(np.isfinite(total(X)))
     incomplete = np.isnan(y) if clean else np.isnan(y) | missing_in_matrix(X)
-    rows = choose_rows(labels, incomplete, sampling.columns({}, labels, labelled))
+    drawn, frame = sampling.columns({}, labels, labelled), _NO_COLUMNS
+    rows = choose_rows(labels, incomplete, drawn, bool(extra and extra.keep_incomplete))
+    if extra is not None:
+        columns = dict(zip([*terms, response], [*X.T, y], strict=True))
+        others = _names(extra, list(columns))
+        if absent := [name for name in others if name not in columns]:
+            raise frames.no_such_column(absent[0], list(columns))
+        frame = _frame({name: columns[name] for name in others}, labels, rows)
     borrowed = isinstance(rows.kept, slice)
     X, y, labels = (
         (X, y.copy(), labels) if borrowed else (X[rows.kept], y[rows.kept], labels[rows.kept])
@@ -129,15 +184,9 @@ def from_arrays(
     if not clean:
         refuse_infinite(X, terms, labels)
     regressor = pd.Series(X[:, 0].copy(), name=terms[0], copy=False) if len(terms) == 1 else None
-    sample = _checked(Sample(X, y, rows, labels, design, regressor, borrowed))
-    if aux is None:
-        return sample, _NO_COLUMNS
-
-    columns = dict(zip([*terms, response], [*X.T, y], strict=True))
-    extra = _auxiliary_columns(aux, list(columns))
-    if absent := [name for name in extra if name not in columns]:
-        raise frames.no_such_column(absent[0], list(columns))
-    return sample, pd.DataFrame({name: columns[name] for name in extra}, index=labels)
+    sample = Sample(X, y, rows, labels, design, regressor, borrowed)
+    sample.incomplete_labels = frame.index[len(y) :] if rows.incomplete.size else None
+    return _checked(sample), frame
 
 
 def _response(given: Any, rows: int, labels: pd.Index | None) -> np.ndarray:
@@ -146,12 +195,8 @@ def _response(given: Any, rows: int, labels: pd.Index | None) -> np.ndarray:
     return frames.numbers(frames.vector(given, "y", rows, labels))
 
 
-def _auxiliary_columns(aux: Any, available: list[str]) -> list[str]:
-    if aux is None:
-        return []
-    from jaxqr.auxiliary.resolution import columns_of
-
-    return list(dict.fromkeys(columns_of(aux, available)))
+def _names(extra: Extra | None, available: list[str]) -> list[str]:
+    return [] if extra is None else list(dict.fromkeys(extra.columns(available)))
 
 
 def _checked(sample: Sample) -> Sample:

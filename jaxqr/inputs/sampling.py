@@ -23,6 +23,7 @@ class SamplingColumns(NamedTuple):
     method: ReplicateWeights | None
     subset: pd.Series | None
     time: pd.Series | None
+    event: pd.Series | None
 
     @property
     def required(self) -> list[pd.Series]:
@@ -65,9 +66,11 @@ class SamplingArguments:
         replicate_weights: Any = None,
         subset: Any = None,
         time: Any = None,
+        event: Any = None,
     ) -> None:
         self.weights, self.clusters, self.subset = weights, _listed(cluster), subset
         self.strata, self.replicates, self.time = _listed(strata), replicate_weights, time
+        self.event = event
         if len(self.clusters) > 2:
             raise JaxqrError(f"cluster has {len(self.clusters)} columns; give one or two")
         if len(self.clusters) == 2 and self.strata:
@@ -84,7 +87,7 @@ class SamplingArguments:
 
     def names(self, available: Sequence[str]) -> list[str]:
         """The data's columns that the arguments name."""
-        given = (self.weights, *self.clusters, *self.strata, self.subset, self.time)
+        given = (self.weights, *self.clusters, *self.strata, self.subset, self.time, self.event)
         return [name for name in given if isinstance(name, str)] + self._replicates(available)
 
     def _replicates(self, available: Sequence[str]) -> list[str]:
@@ -111,6 +114,7 @@ class SamplingArguments:
             self.replicates,
             None if self.subset is None else column(self.subset, "subset"),
             None if self.time is None else column(self.time, "time"),
+            None if self.event is None else column(self.event, "event"),
         )
 
 

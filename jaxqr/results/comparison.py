@@ -193,6 +193,8 @@ def _facts(column: _Column) -> dict[str, str]:
         "Clusters": count_clusters(fit),
         "Strata": "" if survey.strata is None else f"{survey.strata.max() + 1:,}",
         "Weights": "" if rows.weights is None else "yes",
+        "Censored rows": "" if rows.observed is None else f"{(~rows.observed).sum():,}",
+        "Reweighted": "yes" if fit.sample.reweighting else "",
         "Auxiliary information": "yes" if fit.solution.aid else "",
         "Method": ("cqr" if composite else "rq")
         + (", smoothed" if fit.bandwidth else ", exact")

@@ -20,6 +20,13 @@ def test_row(test: AuxTest) -> tuple[str, str]:
     return "Test of the information", result if test.df else "nothing to test"
 
 
+def weight_rows(effective: float, largest: float, rows: int) -> list[tuple[str, str]]:
+    return [
+        ("Effective sample size", f"{effective:.1f} of {rows}"),
+        ("Largest weight", f"{largest:.3g} ({largest * rows:.1f} × the mean)"),
+    ]
+
+
 @dataclass(frozen=True)
 class Diagnostics:
     test: AuxTest
@@ -33,11 +40,9 @@ class Diagnostics:
 
     def rows(self) -> list[tuple[str, str]]:
         """Labels and values for a summary."""
-        times_even = self.largest_weight * self.nobs
         rows = [
             test_row(self.test),
-            ("Effective sample size", f"{self.effective_rows:.1f} of {self.nobs}"),
-            ("Largest weight", f"{self.largest_weight:.3g} ({times_even:.1f} × the mean)"),
+            *weight_rows(self.effective_rows, self.largest_weight, self.nobs),
         ]
         if self.exact:
             more = len(self.exact) - _MOST_FIGURES

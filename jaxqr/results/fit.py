@@ -126,8 +126,8 @@ class Fit(Estimates, Stored):
 
     @property
     def weights(self) -> pd.Series:
-        """The weights fitted with, after any auxiliary information. They sum to 1."""
-        return pd.Series(self.estimate.weights, self.sample.labels, copy=True)
+        """The weights fitted with, after any `reweight` and `aux`. They sum to 1."""
+        return pd.Series(self.estimate.weights[: self.nobs], self.sample.labels, copy=True)
 
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
@@ -165,7 +165,7 @@ class Fit(Estimates, Stored):
     def df_resid(self) -> int:
         """Rows less parameters, or clusters less strata. No coefficient's `df` is higher."""
         self._require_no_penalty()
-        return residual_df(self.problem)
+        return residual_df(self.solution)
 
     def equal_slopes_test(self, terms: str | Sequence[str] | None = None) -> WaldTest:
         """Test that the slopes, or the named ones, are the same at all levels: R's `anova.rq`."""
@@ -283,7 +283,8 @@ class Fit(Estimates, Stored):
         """Rows by coefficients: dropping a row moves `params` by about minus its influence.
 
         It is the derivative in the logarithm of the row's weight. An exact fit moves in jumps, so
-        its influence is that of a smoothed fit, which averages over them.
+        its influence is that of a smoothed fit, which averages over them. With `Missing`, the
+        incomplete rows come last.
         """
         from jaxqr.inference.influence import row_influence
 
@@ -291,7 +292,8 @@ class Fit(Estimates, Stored):
         labels = self.layout.labels
         check_size(self.nobs, len(labels), "the influence", "fit fewer levels at a time")
         values = row_influence(self.solution, self.layout.reported)
-        return pd.DataFrame(values, self.sample.labels, labels)
+        rows, more = self.sample.labels, self.sample.incomplete_labels
+        return pd.DataFrame(values, rows if more is None else rows.append(more), labels)
 
     def sensitivity(self) -> pd.DataFrame:
         """Outside values by coefficients: if a value is δ higher, `params` move by δ times its row.

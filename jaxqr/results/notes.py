@@ -98,7 +98,7 @@ def _rough_errors(fit: "Fit") -> list[str]:
 
 def _rare_columns(fit: "Fit") -> list[str]:
     """Columns that are zero in almost every row, or one."""
-    X = fit.problem.X
+    X = fit.sample.X
 
     def others(block: np.ndarray) -> np.ndarray:
         return np.minimum(np.sum(block != 0, axis=0), np.sum(block != 1, axis=0))

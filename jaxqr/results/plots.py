@@ -153,16 +153,17 @@ def densities(fit: "Fit", data: Any = None) -> Figure:
 
 
 def weights(fit: "Fit") -> Figure:
-    """How far the auxiliary information moved each row's weight, against the row's residual."""
+    """How far the weighting steps moved each row's weight, against the row's residual."""
     if not fit.problem.steps:
-        raise JaxqrError("the plot of weights shows what aux= did; this fit has none")
-    ratios = fit.estimate.weights * fit.problem.weights.sum() / fit.problem.weights
+        raise JaxqrError("the plot of weights shows what aux= or reweight= did; this fit has none")
+    ratios = (fit.estimate.weights * fit.problem.weights.sum() / fit.problem.weights)[: fit.nobs]
     middle = int(np.argmin(np.abs(fit.taus - 0.5)))
     intercepts, slopes = fit.problem.split(fit.estimate.coefficients)
     shown = _thinned(fit.nobs)
     residuals = fit.sample.y[shown] - intercepts[middle] - fit.sample.X[shown] @ slopes[middle]
     if (effects := fit.estimate.effects) is not None:
-        residuals -= effects[fit.problem.factor, min(middle, effects.shape[1] - 1)][shown]
+        own = effects[fit.problem.factor, min(middle, effects.shape[1] - 1)]
+        residuals -= own[: fit.nobs][shown]
 
     figure = plt.figure(figsize=(9, 3.8), layout="constrained")
     left, right = _axes(figure, 1, 2, 1), _axes(figure, 1, 2, 2)

@@ -56,7 +56,11 @@ def effects_at(fit: "Fit", data: Any) -> np.ndarray | float:
     effects, design = fit.estimate.effects, fit.sample.design
     if effects is None or not isinstance(design, FormulaDesign):
         return 0.0
-    return effects[fit.problem.factor] if data is None else design.effects_at(data, effects)
+    return (
+        effects[fit.problem.factor][: fit.nobs]
+        if data is None
+        else design.effects_at(data, effects)
+    )
 
 
 def _intervals(fit: "Fit", X: np.ndarray, alpha: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
 from jaxqr.inference.methods import DESCRIPTIONS
 from jaxqr.inference.uncertainty import Uncertainty
@@ -15,7 +16,7 @@ from jaxqr.inputs.terms import chosen_columns
 from jaxqr.report.summary import WIDTH, Summary
 from jaxqr.report.tables import Grid, panels
 from jaxqr.results import wording
-from jaxqr.results.diagnostics import test_row
+from jaxqr.results.diagnostics import test_row, weight_rows
 from jaxqr.results.estimates import statistics
 from jaxqr.results.notes import notes_on
 from jaxqr.results.resampling import describe
@@ -67,6 +68,13 @@ def _grid(header: list[str], table: pd.DataFrame) -> Grid:
 
 def about_the_fit(fit: "Fit") -> list[tuple[str, str]]:
     facts = [("Rows", _rows(fit)), ("Fit", _solver(fit) + wording.qualifier(fit))]
+    if (observed := fit.sample.rows.observed) is not None:
+        side = "left" if fit.problem.left_censored else "right"
+        facts.append(("Censored", f"{(~observed).sum():,} rows, on the {side} (Portnoy's weights)"))
+    facts += [("Reweighted", step) for step in fit.sample.reweighting]
+    if fit.sample.reweighting and fit.diagnostics is None:
+        weights = fit.estimate.weights
+        facts += weight_rows(effective_size(weights), weights.max(), fit.nobs)
     if references := fit.sample.design.references:
         facts.append(
             ("Reference levels", ", ".join(f"{name} = {level}" for name, level in references))
@@ -95,6 +103,8 @@ def _rows(fit: "Fit") -> str:
         text += f", in {survey.periods.max() + 1:,} periods"
     if survey.scales is not None:
         text += f", with {len(survey.scales):,} sets of replicate weights"
+    if rows.incomplete.size:
+        text += f"; {rows.incomplete.size:,} incomplete ones inform the weights"
     if rows.excluded:
         text += f"; {rows.excluded:,} outside the subset"
     if rows.missing:

@@ -19,7 +19,7 @@ def check_shapes(record: dict[str, Any]) -> None:
     """Of a fit or a path. Later steps size their arrays by these numbers, unchecked."""
     data, design, model = record["data"], record["design"], record["model"]
     (rows, columns), levels = data["X"].shape, len(model["levels"])
-    selected = design["selected"]
+    selected, drawn = design["selected"], rows + len(data.get("incomplete", ()))
     found = {
         "y": (data["y"].shape, (rows,)),
         "row labels": (len(data["labels"]), rows),
@@ -28,7 +28,7 @@ def check_shapes(record: dict[str, Any]) -> None:
     if (estimate := record.get("estimate")) is not None:
         size = levels + columns if model["composite"] else levels * (columns + design["intercept"])
         found["coefficients"] = estimate["coefficients"].shape, (size,)
-        found["fitted weights"] = estimate["weights"].shape, (rows,)
+        found["fitted weights"] = estimate["weights"].shape, (drawn,)
         if inference := record["inference"]:
             found["loadings"] = inference["loadings"].shape, (size, len(inference["covariance"]))
     for name, (shape, wanted) in found.items():
@@ -38,6 +38,8 @@ def check_shapes(record: dict[str, Any]) -> None:
     sampling, effects = record["sampling"], record.get("effects") or {}
     names = "clusters", "second_clusters", "intersections", "strata", "periods"
     groupings = [*map(sampling.get, names), (sampling["replicates"] or {}).get("units")]
-    for codes in (each for each in [*groupings, effects.get("codes")] if each is not None):
-        if np.shape(codes) != (rows,) or not 0 <= codes.min() <= codes.max() < rows:
+    for codes, size in [*((each, drawn) for each in groupings), (effects.get("codes"), rows)]:
+        if codes is None:
+            continue
+        if np.shape(codes) != (size,) or not 0 <= codes.min() <= codes.max() < size:
             raise ValueError("its groups are not coded from 0, with one code a row")

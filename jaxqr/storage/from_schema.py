@@ -44,8 +44,10 @@ from jaxqr.results.process import ProcessTest
 from jaxqr.results.resampling import Bootstrap
 from jaxqr.storage.checks import check_shapes, require_trust
 from jaxqr.weighting.calibration import Calibration, Information
+from jaxqr.weighting.chances import Chances, InverseChance
 from jaxqr.weighting.empirical_likelihood import EmpiricalLikelihood
 from jaxqr.weighting.moments import MeanMoments, RegressionMoments, StackedMoments
+from jaxqr.weighting.steps import Reweighted
 
 Record = dict[str, Any]
 _OK = np.int32(Status.OK)
@@ -119,36 +121,35 @@ def _problem(record: Record, trusted: bool) -> tuple[Sample, Problem, tuple]:
         missing=data["missing"],
         weightless=data["weightless"],
         excluded=data["excluded"],
+        observed=data.get("observed"),
     )
-    X, y, notes = data["X"], data["y"], tuple(record["notes"])
-    steps, results, names = _weighting(record["weighting"])
-    problem = Problem(
-        X,
-        y,
-        model["levels"],
-        np.ones(len(y)) if weights is None else weights,
-        bandwidth=model["bandwidth"],
-        sampling=rows.sampling,
-        steps=steps,
-        level_weights=model["level_weights"],
-        composite=model["composite"],
-        intercept=design.intercept,
-        smoothing=model["smoothing"],
-        kernel=model["kernel"],
-        factor=(record.get("effects") or {}).get("codes"),
-    )
+    steps = record["weighting"]
     sample = Sample(
-        X,
-        y,
-        rows,
+        data["X"],
+        data["y"],
+        rows._replace(incomplete=data.get("incomplete", rows.incomplete)),
         data["labels"],
         design,
         data["regressor"],
-        notes=notes,
-        theta_names=tuple(names),
+        notes=tuple(record["notes"]),
+        theta_names=tuple(name for step in steps for name in step.get("names", ())),
         after_selection=selected is not None,
+        reweighting=tuple(step["label"] for step in steps if "label" in step),
+        incomplete_labels=data.get("incomplete_labels"),
     )
-    return sample, problem, results
+    pairs = [_STEPS[step["step"]](step) for step in steps]
+    problem = sample.problem(
+        model["levels"],
+        (record.get("effects") or {}).get("codes"),
+        bandwidth=model["bandwidth"],
+        steps=tuple(step for step, _ in pairs),
+        level_weights=model["level_weights"],
+        composite=model["composite"],
+        smoothing=model["smoothing"],
+        kernel=model["kernel"],
+        left_censored=model.get("left_censored", False),
+    )
+    return sample, problem, tuple(result for _, result in pairs)
 
 
 def _sampling(sampling: Record) -> Sampling:
@@ -258,11 +259,16 @@ def _product(parts: list[list[Any]]) -> Block:
 # Steps from weights to weights
 
 
-def _weighting(records: list[Record]) -> tuple[tuple, tuple, list[str]]:
-    """The steps, their results, and the names of any auxiliary parameters."""
-    pairs = [_empirical_likelihood(record) for record in records]
-    names = records[-1].get("names", []) if records else []
-    return tuple(step for step, _ in pairs), tuple(result for _, result in pairs), names
+def _inverse_chance(step: Record) -> tuple[InverseChance, Chances]:
+    solution = Chances(**step["solution"], status=_OK)
+    return InverseChance(step["design"], step["outcome"], step["target"]), solution
+
+
+def _function(step: Record) -> tuple[Any, Reweighted]:
+    from jaxqr.weighting.custom import freeze  # which imports JAX
+
+    solution = Reweighted(step["solution"]["weights"], _OK)
+    return freeze(step["function"], step["columns"], step["rows"]), solution
 
 
 def _empirical_likelihood(step: Record) -> tuple[EmpiricalLikelihood, Calibration]:
@@ -376,6 +382,11 @@ def _array(value: Any) -> np.ndarray | None:
     return None if value is None else np.asarray(value)
 
 
+_STEPS: dict[str, Callable[[Record], tuple]] = {
+    "empirical likelihood": _empirical_likelihood,
+    "inverse chance": _inverse_chance,
+    "function": _function,
+}
 _OTHERS: dict[str, Callable[[Record], Any]] = {
     "draws": _draws,
     "known means": lambda record: jaxqr.KnownMeans(**record["arguments"]),

@@ -27,6 +27,8 @@ from jaxqr.results.penalised.design import ChosenDesign
 from jaxqr.results.penalised.path import Path
 from jaxqr.results.resampling import Bootstrap
 from jaxqr.weighting.calibration import Calibration, Information
+from jaxqr.weighting.chances import InverseChance
+from jaxqr.weighting.empirical_likelihood import EmpiricalLikelihood
 from jaxqr.weighting.moments import MeanMoments, RegressionMoments, StackedMoments
 
 Record = dict[str, Any]
@@ -68,7 +70,7 @@ def _fit(fit: Fit) -> Record:
     if "uncertainty" in computed:
         record["inference"] = _inference(assessment.uncertainty, assessment.method, assessment.ties)
     if problem.factor is not None:
-        record["effects"] = {"codes": problem.factor, "values": fit.estimate.effects}
+        record["effects"] = {"codes": problem.factor[: fit.nobs], "values": fit.estimate.effects}
     if fit.selection is not None:
         record["penalty"] = fit.selection.penalty._asdict()
         record["choices"] = [
@@ -90,17 +92,21 @@ def _problem(
             "smoothing": problem.smoothing,
             "bandwidth": float(problem.bandwidth),
             "kernel": problem.kernel,
+            "left_censored": problem.left_censored,
         },
         "design": _design(sample.design),
         "data": {
-            "X": problem.X,
-            "y": problem.y,
+            "X": sample.X,
+            "y": sample.y,
+            "observed": rows.observed,
             "labels": sample.labels,
             "regressor": None if regressor is None else regressor.reset_index(drop=True),
             "used": None if isinstance(rows.kept, slice) else rows.kept,
             "missing": rows.missing,
             "weightless": rows.weightless,
             "excluded": rows.excluded,
+            "incomplete": rows.incomplete,
+            "incomplete_labels": sample.incomplete_labels,
         },
         "sampling": _sampling(rows, problem),
         "weighting": weighting,
@@ -220,11 +226,22 @@ def _product(block: Block) -> list[list[Any]]:
 
 
 def _weighting(sample: Sample, problem: Problem, results: tuple[Any, ...]) -> list[Record]:
-    steps: Any = problem.steps
-    return [
-        _empirical_likelihood(step.information, result, sample.theta_names)
-        for step, result in zip(steps, results, strict=True)
-    ]
+    labels, records = iter(sample.reweighting), []
+    for step, result in zip(problem.steps, results, strict=True):
+        if isinstance(step, EmpiricalLikelihood):
+            records.append(_empirical_likelihood(step.information, result, sample.theta_names))
+        else:
+            records.append(_reweighting(step, result) | {"label": next(labels)})
+    return records
+
+
+def _reweighting(step: Any, result: Any) -> Record:
+    if isinstance(step, InverseChance):
+        logit = {"design": step.design, "outcome": step.outcome, "target": step.target}
+        solution = {"weights": result.weights, "coefficients": result.coefficients}
+        return {"step": "inverse chance", "solution": solution} | logit
+    given = {"function": step.function.source, "columns": step.columns, "rows": step.rows}
+    return {"step": "function", "solution": {"weights": result.weights}} | given
 
 
 def _empirical_likelihood(

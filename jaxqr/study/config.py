@@ -30,7 +30,8 @@ from jaxqr.tomlfile import Table
 
 Item = TypeVar("Item")
 Interval = Literal["percentile", "basic", "normal", "sandwich"]
-Statistic = Literal["model_error", "right_selections", "wrong_selections", "true_model"]
+OfSelection = Literal["model_error", "right_selections", "wrong_selections", "true_model"]
+Statistic = Literal[OfSelection, "relative_bias"]
 
 
 def _distinct(items: list[Any]) -> list[Any]:
@@ -117,6 +118,13 @@ class Outside(Table):
     hold_fixed: bool = False
 
 
+class Missingness(Table):
+    """A row has its regressors with the log odds intercept + slope · y."""
+
+    intercept: float
+    slope: float
+
+
 class Resampling(Table):
     draws: int = Field(default=200, ge=2, le=limits.DRAWS)
     scheme: Scheme = "pairs"
@@ -135,6 +143,7 @@ class Estimator(Table):
     intervals: Several[Interval] = Field(default_factory=list)
     # A key that is None stays out of the settings, by which older folders are recognised.
     tests: bool | None = None
+    reweighted: bool | None = None
     oracle: bool | None = None
     penalty: PenaltyName | None = None
     strength: Annotated[float, Field(ge=0)] | Literal["cv", "bic"] | None = None
@@ -156,6 +165,8 @@ class Estimator(Table):
         if self.intervals and (self.penalty or self.oracle):
             kind = "a 'penalty'" if self.penalty else "an 'oracle'"
             raise ValueError(f"{kind} sets slopes to 0, which have no 'intervals'; remove them")
+        if self.reweighted and self.method == "ols" and self.needs_sandwich:
+            raise ValueError("a 'reweighted' ols has only bootstrap 'intervals', and no 'tests'")
         if self.tests and not self.intervals:
             raise ValueError("'tests' use the errors behind the first of 'intervals'; give one")
         return self
@@ -208,6 +219,7 @@ class Config(Table):
     baseline: str | None = None
     statistics: Several[Statistic] | None = None
     design: Population
+    missing: Missingness | None = None
     outside: Outside | None = None
     bootstrap: Resampling = Resampling()
     estimators: list[Estimator] = Field(min_length=1, max_length=limits.ESTIMATORS)
@@ -226,7 +238,7 @@ class Config(Table):
         if self.statistics is not None:
             return list(self.statistics)
         selects = self.penalises or any(each.oracle for each in self.estimators)
-        return list(get_args(Statistic)) if selects else []
+        return list(get_args(OfSelection)) if selects else []
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
@@ -266,6 +278,8 @@ class Config(Table):
             rows, outside_sizes = max(N) + (0 if includes else n), len(N)
         elif any(estimator.aided for estimator in self.estimators):
             raise ValueError("an estimator is 'aided', so the study needs an [outside] table")
+        if self.missing is None and any(each.reweighted for each in self.estimators):
+            raise ValueError("an estimator is 'reweighted', so the study needs a [missing] table")
 
         levels = max(len(single.taus) for single in self.singles)
         limits.check("rows drawn (n, N) × (slopes + 1)", rows * (p + 1), limits.DESIGN_NUMBERS)

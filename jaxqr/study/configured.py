@@ -70,7 +70,7 @@ def plan(config: Config) -> Study:
         confidence=config.confidence,
         baseline=config.baseline,
         precision=[by_estimator(c.law, theory.precision) for c in cells]
-        if config.baseline
+        if config.baseline and not config.missing
         else None,
     )
     layout = _with_extras(layout, config)

@@ -24,7 +24,9 @@ from jaxqr.study.config import Estimator, Resampling
 from jaxqr.study.draws import estimator_footprint, replicate_draws
 from jaxqr.study.outcomes import Outcome
 from jaxqr.weighting.calibration import Information
+from jaxqr.weighting.chances import InverseChance
 from jaxqr.weighting.empirical_likelihood import steps_of
+from jaxqr.weighting.steps import Step
 
 _BYTES_PER_DRAWN = 32
 
@@ -67,6 +69,16 @@ class Sample(NamedTuple):
     y: Array
     weights: Array
     information: Information | None = None
+    completeness: InverseChance | None = None  # where some rows are incomplete
+
+    def weighting(self, estimator: Estimator) -> tuple[Array, tuple[Step, ...]]:
+        """The base weights and the steps. Unless it is reweighted, it takes the complete cases."""
+        aid = steps_of(self.information if estimator.aided else None)
+        if self.completeness is None:
+            return self.weights, aid
+        if estimator.reweighted:
+            return self.weights, (self.completeness, *aid)
+        return self.weights * self.completeness.outcome, aid
 
 
 class Errors(NamedTuple):
@@ -103,13 +115,14 @@ def fit_all(
 def _problem(method: Method, sample: Sample, numbers: Mapping[str, Any]) -> Problem:
     estimator, given = method.estimator, {name: numbers[name] for name in method.variable}
     bandwidth = estimator.bandwidth if estimator.smoothing == "given" else 0.0
+    weights, steps = sample.weighting(estimator)
     return Problem(
         sample.X,
         sample.y,
         jnp.asarray(given.get("tau", estimator.taus)),
-        sample.weights,
+        weights,
         bandwidth=given.get("bandwidth", bandwidth),
-        steps=steps_of(sample.information if estimator.aided else None),
+        steps=steps,
         composite=estimator.method == "cqr",
         smoothing=estimator.smoothing,
         kernel=estimator.kernel,
@@ -137,7 +150,7 @@ def _outcome(method: Method, problem: Problem, fit: Estimate, key: Array) -> Out
 
 def _sandwich(problem: Problem, fit: Estimate, ols: bool) -> tuple[Array, Array]:
     """The covariance and the degrees of freedom, as `conf_int` has them."""
-    rows, parameters = (problem.weights > 0).sum(), problem.X.shape[1] + 1
+    rows, parameters = (fit.weights > 0).sum(), problem.X.shape[1] + 1
     spare = jnp.full(fit.coefficients.shape, jnp.maximum(rows - parameters, 1), float)
     if ols:
         return least_squares.sandwich_covariance(problem, fit), spare

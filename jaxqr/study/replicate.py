@@ -17,7 +17,9 @@ from jaxqr.study.config import Config, Population
 from jaxqr.study.fitting import Method, Sample, fit_all
 from jaxqr.study.host import fit_on_host
 from jaxqr.study.outcomes import Outcome
-from jaxqr.weighting.calibration import calibrate, regression_information
+from jaxqr.weighting.calibration import regression_information
+from jaxqr.weighting.chances import InverseChance
+from jaxqr.weighting.steps import outcome, weigh
 
 
 class Cell(NamedTuple):
@@ -44,28 +46,27 @@ def traced_part(
     sample, outcomes = draw_sample(config, shape, cell, data_key), {}
     methods = [each for each in methods_of(config) if not each.estimator.penalty]
     plain = [each for each in methods if not each.estimator.oracle]
-    for method, outcome in zip(plain, fit_all(plain, sample, key), strict=True):
-        outcomes[method.estimator.label] = outcome
+    for method, found in zip(plain, fit_all(plain, sample, key), strict=True):
+        outcomes[method.estimator.label] = found
 
     oracles = [each for each in methods if each.estimator.oracle]
     columns = np.flatnonzero(config.design.slopes)
     told = sample._replace(X=sample.X[:, columns])
-    for method, outcome in zip(oracles, fit_all(oracles, told, key), strict=True):
-        slopes = jnp.zeros(sample.X.shape[1]).at[columns].set(outcome.estimate)
-        outcomes[method.estimator.label] = outcome._replace(estimate=slopes)
+    for method, found in zip(oracles, fit_all(oracles, told, key), strict=True):
+        slopes = jnp.zeros(sample.X.shape[1]).at[columns].set(found.estimate)
+        outcomes[method.estimator.label] = found._replace(estimate=slopes)
     return outcomes, sample
 
 
 def penalised(method: Method, key: Array, sample: Sample) -> Outcome:
     """On the host, from a sample of NumPy arrays."""
-    X, y, weights, information = sample
-    failed, rows = Outcome(np.full(X.shape[1], np.nan)), weights > 0
-    if method.estimator.aided and information is not None:
-        with np.errstate(all="ignore"):
-            calibration = calibrate(information, weights)
-        if calibration.status:
-            return failed._replace(status=calibration.status)
-        weights = calibration.weights
+    base, steps = sample.weighting(method.estimator)
+    with np.errstate(all="ignore"):
+        weights, status = outcome(weigh(steps, base), base)
+    (X, y), rows = sample[:2], weights > 0
+    failed = Outcome(np.full(X.shape[1], np.nan))
+    if status:
+        return failed._replace(status=status)
     try:
         return fit_on_host(method, key, X[rows], y[rows], weights[rows])[0]
     except JaxqrError:
@@ -91,7 +92,12 @@ def draw_sample(config: Config, shape: Shape, cell: Cell, key: Array) -> Sample:
             None if outside.hold_fixed else cov,
             includes_sample=outside.includes_sample,
         )
-    return Sample(X, y, weights, information)
+    if config.missing is None:
+        return Sample(X, y, weights, information)
+    odds = config.missing.intercept + config.missing.slope * y
+    complete = jax.random.logistic(jax.random.fold_in(key, 1), y.shape) < odds
+    design = least_squares.with_intercept(((y - y.mean()) / y.std())[:, None])
+    return Sample(X, y, weights, information, InverseChance(design, 1.0 * complete, "complete"))
 
 
 def draw_rows(design: Population, law: Any, rows: int, key: Array) -> tuple[Array, Array]:

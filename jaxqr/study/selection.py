@@ -1,4 +1,4 @@
-"""The statistics by which a TOML study judges a selection of columns."""
+"""The statistics by which a TOML study judges an estimate of all the slopes."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ def with_statistics(
         error, selected, true = estimate - slopes, estimate != 0, slopes != 0
         values = {
             "model_error": error @ covariance @ error,
+            "relative_bias": error @ slopes / (slopes @ slopes),
             "right_selections": (selected & true).sum(),
             "wrong_selections": (selected & ~true).sum(),
             "true_model": (selected == true).all(),

@@ -1,6 +1,8 @@
-"""A user's moment function, frozen as it is now, which NumPy code can call like any other."""
+"""Users' functions, frozen as they are now, which NumPy code can call like any other."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,7 +13,8 @@ from jax.extend.core import jaxpr_as_fun
 
 from jaxqr.core.numerics import Array, eager, namespace
 from jaxqr.core.numerics.rows import padded_size
-from jaxqr.runtime import compiled
+from jaxqr.errors import JaxqrError
+from jaxqr.runtime import compiled, forks
 from jaxqr.runtime.records import padded
 
 _PROBED_ROWS = 1024
@@ -23,20 +26,64 @@ def as_matrix(g: Callable, shape: tuple[int, ...], data: dict, theta: Any) -> Ar
     return values[:, None] if values.ndim == 1 else values
 
 
-class FrozenMoments:
-    """g as it is now, on a flat θ, applied row by row.
+@contextmanager
+def calling(call: str) -> Iterator[None]:
+    """Round the tracing of a user's function, which `call` names."""
+    forks.start_jax()
+    try:
+        with jax.enable_x64(True):
+            yield
+    except Exception as error:
+        raise JaxqrError(
+            f"{call} failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}; "
+            f"write it with jax.numpy, taking all its data from `columns`"
+        ) from error
 
-    g may read variables that change, such as a loop's. Were it called again later, lazy standard
+
+def columns_read(function: Callable, second: Callable[[Array], Any]) -> list[str]:
+    """Those that `function(columns, second(a column))` asks for by name."""
+    asked: dict[str, Array] = {}
+
+    def probe(column: Array) -> None:
+        recorder: dict[str, Array] = defaultdict(lambda: column)
+        function(recorder, second(column))
+        asked.update(recorder)
+
+    jax.eval_shape(probe, np.zeros(7))
+    return list(asked)
+
+
+class Frozen:
+    """A function of arrays like the `examples`, as it is now. `source` is the user's own.
+
+    It may read variables that change, such as a loop's. Were it called again later, lazy standard
     errors would see new values, and were it compared by identity, jit would reuse old ones.
     """
 
+    def __init__(self, source: Callable, function: Callable, *examples: Any) -> None:
+        with jax.enable_x64(True):
+            traced = jax.make_jaxpr(function)(*examples)
+        self.source, self.shape = source, traced.out_avals[0].shape
+        self.jaxpr = traced.replace(consts=[np.array(constant) for constant in traced.consts])
+        self.key = id(source), jax.tree.structure(examples), str(traced), *_constants(self.jaxpr)
+
+    def __call__(self, *arguments: Any) -> Array:
+        return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frozen) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class FrozenMoments(Frozen):
+    """g on a flat θ, applied row by row."""
+
     def __init__(self, g: Callable, shape: tuple[int, ...], names: list[str]) -> None:
         self.arguments, self.whole = (g, shape, names), partial(as_matrix, g, shape)
-        with jax.enable_x64(True):
-            row = {name: np.zeros(1) for name in names}
-            traced = jax.make_jaxpr(self.whole)(row, np.zeros(shape).ravel())
-        self.jaxpr = traced.replace(consts=[np.array(constant) for constant in traced.consts])
-        self.key = (id(g), *names, str(self.jaxpr), *_constants(self.jaxpr))
+        row = {name: np.zeros(1) for name in names}
+        super().__init__(g, self.whole, row, np.zeros(shape).ravel())
 
     def __call__(self, data: dict[str, Array], theta: Array) -> Array:
         if namespace(theta, *data.values()) is eager:
@@ -44,7 +91,7 @@ class FrozenMoments:
             return self._compiled(_values, padded(data, padded_size(rows)), theta)[:rows]
 
         def one_row(row: dict[str, Array]) -> Array:
-            return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(row), theta)[0].ravel()
+            return Frozen.__call__(self, row, theta).ravel()
 
         return jax.vmap(one_row)({name: column[:, None] for name, column in data.items()})
 
@@ -61,18 +108,6 @@ class FrozenMoments:
 
     def _compiled(self, function: Callable, *arguments: Any) -> Any:
         return compiled.call(function, arguments, (("moments", self),))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, FrozenMoments) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"arguments": self.arguments}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(FrozenMoments(*state["arguments"])))
 
 
 def _constants(part: Any) -> Iterator[bytes]:

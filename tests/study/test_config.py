@@ -97,7 +97,7 @@ def test_shipped_configs_are_found_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "paper").mkdir()
     assert config.read(config.find("paper")).replicates == 500
-    with pytest.raises(JaxqrError, match="efficiency, paper, paper_as_published"):
+    with pytest.raises(JaxqrError, match="efficiency, missing, paper, paper_as_published"):
         config.find("papr")
 
 

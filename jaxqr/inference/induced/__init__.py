@@ -9,4 +9,5 @@ score and H = Σ w a f z z'. docs/methods/sandwich.md has every equation.
     density      f and H
     influences   the product of the two, and how noisy H is
     effects      the same beside the effects of a large factor
+    censored     the same where censored rows are redistributed
 """

@@ -114,6 +114,16 @@ def curvature_of(design: Design, line: Line, scores: Scores, spread: Spread) -> 
     return xp.while_loop(lambda last: is_unsettled(last.change, last.turns), turn, unturned)
 
 
+def gram_in_windows(
+    design: Design, line: Line, covariance: Array, scores: Scores, spread: Spread
+) -> Array:
+    """Σ w f z z' for other weights than the fit's, in the windows of its `covariance`."""
+    rows = rows_where(design.weights > 0)
+    near = _Near(design.within(rows), line.within(rows), covariance)
+    leverage = None if spread.leverage is None else spread.leverage[rows]
+    return near.off_fit(None, leverage, scores)[0][0]
+
+
 def _within_reach(
     line: Line,
     scores: Scores,

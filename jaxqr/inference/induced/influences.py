@@ -55,11 +55,9 @@ def quantile_influences(
 
     The slopes that are wanted are `rotation` times those of the problem's columns.
     """
-    xp, design = namespace(fit.weights), design_of(problem, fit)
-    spread, p, count = Spread.of(design), design.X.shape[1], design.indicators.shape[1]
-    rotation = xp.eye(p) if rotation is None else rotation
-    centre = spread.of_weights.first[:, None] * xp.ones((1, count))
-    basis = xp.concatenate([xp.eye(count, count + p), xp.hstack([centre, rotation.T])])
+    design = design_of(problem, fit)
+    spread = Spread.of(design)
+    basis = basis_of(design, spread.of_weights.first, rotation)
 
     def of_line(taus: Array, intercepts: Array, slopes: Array) -> Influences:
         line = line_of(problem, fit, taus, intercepts, slopes)
@@ -70,18 +68,26 @@ def quantile_influences(
     return side_by_side(starmap(of_line, zip(*arguments, strict=True)), len(arguments[0]))
 
 
+def basis_of(design: Design, centre: Array, rotation: Array | None) -> Array:
+    """In columns: the intercepts at x = `centre`, and the slopes after the `rotation`."""
+    xp, p, count = namespace(centre), design.X.shape[1], design.indicators.shape[1]
+    slopes = xp.eye(p) if rotation is None else rotation.T
+    below = xp.hstack([centre[:, None] * xp.ones((1, count)), slopes])
+    return xp.concatenate([xp.eye(count, count + p), below])
+
+
 def side_by_side(lines: Iterator[Influences], count: int) -> Influences:
     """The coefficients of `count` lines. A line's noise is independent of the others'."""
     first = next(lines)
     if count == 1:
         return first
     xp, (n, size) = namespace(first.rows), first.rows.shape
-    rows, noise, density_df = xp.zeros((count * size, n)), [], []
+    rows, noise, counts = xp.zeros((count * size, n)), [], []
     for number, line in enumerate(chain([first], lines)):
         rows = xp.overwrite(rows, slice(number * size, (number + 1) * size), line.rows.T)
         noise.append(xp.kron(xp.eye(count)[number][None], line.noise))
-        density_df.append(line.density_df)
-    return Influences(rows.T, xp.concatenate(noise), xp.concatenate(density_df))
+        counts.append(line.density_df)
+    return Influences(rows.T, xp.concatenate(noise), xp.concatenate(counts))
 
 
 def _of_line(
@@ -93,11 +99,11 @@ def _of_line(
     expected = spread.of_squared_weights.across(design, scores.covariance)
     raising, noise = floored(design, scores.values, expected)
     loadings = curvature.inverse @ basis
-    density_df = _density_df(design, curvature, loadings)
+    counts = density_df(design, curvature, loadings)
     if quantiles is not None:
         line = line._replace(intercepts=quantiles)
-        sparsity, counts = _sparsity(design, line)
-        density_df = xp.overwrite(density_df, slice(design.levels), counts)
+        sparsity, between = _sparsity(design, line)
+        counts = xp.overwrite(counts, slice(design.levels), between)
         # Such a quantile is fixed at the mean x of the rows near it, and tilts with the slopes.
         near = (
             curvature.hessian[: design.levels] / curvature.hessian.diagonal()[: design.levels, None]
@@ -115,7 +121,7 @@ def _of_line(
         return (), (found,)
 
     (rows,) = design.in_blocks(in_block)[1]
-    return Influences(rows.T, noise @ loadings, density_df)
+    return Influences(rows.T, noise @ loadings, counts)
 
 
 def _sparsity(design: Design, line: Line) -> tuple[Array, Array]:
@@ -127,7 +133,7 @@ def _sparsity(design: Design, line: Line) -> tuple[Array, Array]:
     return (high - low) / (ends[1] - ends[0]), rows * (ends[1] - ends[0])
 
 
-def _density_df(design: Design, curvature: Curvature, loadings: Array) -> Array:
+def density_df(design: Design, curvature: Curvature, loadings: Array) -> Array:
     """The effective number of rows in the windows, each counted by its part in a variance."""
     xp, count = namespace(loadings), design.indicators.shape[1]
     rows = rows_where(curvature.by_row > 0)

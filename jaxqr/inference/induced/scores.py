@@ -15,11 +15,15 @@ class Scores(NamedTuple):
     on_fit: Array | None  # (K, n) from 0 to 1: how far the fit has drawn a pair onto itself
 
 
-def scores_of(design: Design, line: Line) -> Scores:
-    return _exact(design, line) if line.bandwidth is None else _smoothed(design, line)
+def scores_of(design: Design, line: Line, known: Array | None = None) -> Scores:
+    """`known` are the scores (K, n) of rows that have no weight in the design."""
+    if line.bandwidth is None:
+        return _exact(design, line, known)
+    found = _smoothed(design, line)
+    return found if known is None else found._replace(values=found.values + known)
 
 
-def _exact(design: Design, line: Line) -> Scores:
+def _exact(design: Design, line: Line, known: Array | None) -> Scores:
     """The pairs on the fit get the scores that balance the others: the dual solution."""
     xp, taus = namespace(design.weights), line.taus[:, None]
 
@@ -27,6 +31,7 @@ def _exact(design: Design, line: Line) -> Scores:
         part, own = design.within(rows), line.within(rows)
         on_fit = own.zeros & (part.weights > 0)[None]
         values = (taus - (own.residuals < 0)) * ~on_fit * own.pair_weights(part)
+        values = values if known is None else values + known[:, rows]
         return (part.sums(values),), (values, on_fit)
 
     (imbalance,), (values, on_fit) = design.in_blocks(in_block)

@@ -40,5 +40,6 @@ def model_of(
     """The weights that the `steps` gave serve at every strength."""
     if sample.borrowed:
         sample = replace(sample, X=copied(sample.X, len(sample.y)), borrowed=False)
-    sample, problem = on_columns(sample, np.ones_like(penalty.free)), replace(problem, X=sample.X)
+    problem = replace(problem, X=sample.filled(sample.X))
+    sample = on_columns(sample, np.ones_like(penalty.free))
     return PenalisedModel(sample, problem, penalty, steps, settings)

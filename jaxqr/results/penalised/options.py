@@ -145,7 +145,7 @@ def fold_codes(folds: Any, seed: Any, sample: Sample, problem: Problem) -> np.nd
     codes, distinct = pd.factorize(frames.vector(folds, "folds", len(sample.y), None))
     if codes.min() < 0 or len(distinct) < 2:
         raise JaxqrError("folds must give every row a label, and use at least two labels")
-    sets = [each for each in (clusters, crossed) if each is not None]
+    sets = [each[: len(codes)] for each in (clusters, crossed) if each is not None]
     if sets and all(pd.Series(codes).groupby(each).nunique().max() > 1 for each in sets):
         raise JaxqrError("folds splits a cluster; give all rows of a cluster the same fold")
-    return codes
+    return sample.filled(codes)

@@ -118,7 +118,7 @@ class Selection:
         sample = replace(on_columns(self.model.sample, self._support), after_selection=True)
         check_design_size(len(sample.y), sample.X.shape[1], "choose a greater strength")
         require_full_rank(sample)
-        solution = solve(replace(problem, X=sample.X))
+        solution = solve(replace(problem, X=sample.filled(sample.X)))
         if status := int(solution.estimate.status):
             raise JaxqrError(f"the refit failed: {Status(status).remedy}")
         return sample, solution
