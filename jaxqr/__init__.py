@@ -12,6 +12,7 @@ _HOMES = {
     "rq": "jaxqr.api",
     "cqr": "jaxqr.api",
     "path": "jaxqr.api",
+    "infer": "jaxqr.own_estimator",
     "table": "jaxqr.results.comparison",
     "load": "jaxqr.storage.reading",
     "quantile": "jaxqr.sample_quantile",

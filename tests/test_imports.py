@@ -19,7 +19,7 @@ LAYERS = [
     {"inference"},
     {"inputs", "auxiliary", "results", "storage", "sample_quantile"},
     {"fitting"},
-    {"api"},
+    {"api", "own_estimator"},
     {"study"},
     {"cli", "sklearn"},
     {"__main__"},

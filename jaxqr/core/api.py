@@ -11,21 +11,27 @@ from jax.typing import ArrayLike
 
 from jaxqr.core.data import Data, Fit, as_data, as_floats
 from jaxqr.core.el import ELWeights, solve_el
+from jaxqr.core.missing import skip_missing
 from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.meshes import on_any_mesh
 from jaxqr.core.numerics.traced import full_precision
 from jaxqr.core.pilot import bandwidth_rule, fit_pilot
 from jaxqr.core.profile import Profile, solve_profile
+from jaxqr.core.resampling import DRAWING
 from jaxqr.core.sample_quantiles import quantile_of_sorted
+from jaxqr.core.solvers.draws import near
 from jaxqr.core.solvers.exact import solve_exact
 from jaxqr.core.solvers.level_weights import solve_weighted
 from jaxqr.core.solvers.penalised.fits import solve_exact_l1, solve_smoothed_l1
+from jaxqr.core.solvers.resampled import solve_resampled
 from jaxqr.core.solvers.smoothed import solve_smoothed
 from jaxqr.errors import JaxqrError
 
 
 def _as_data(X: ArrayLike, y: ArrayLike, taus: ArrayLike, weights: ArrayLike | None) -> Data:
-    return as_data(X, jnp.asarray(y), taus, weights)
+    data = as_data(X, jnp.asarray(y), taus, weights)
+    (X, y), weights = skip_missing(data[:2], [data.X, data.y], data.weights)
+    return as_data(X, y, data.taus, weights)
 
 
 @partial(jax.jit, static_argnames="intercept")
@@ -85,20 +91,27 @@ def fit_smoothed(
     """Minimise `composite_loss(y − Xβ, b, taus, bandwidth, weights, kernel)` over b and β.
 
     X has no intercept column; `intercept=False` holds b at 0. The solver stops when the gradient
-    is within `tolerance` of its own standard error: by default 2e-9 in float64, 2e-4 in float32.
+    is within `tolerance` of its own standard error: by default 2e-9 in float64, 2e-4 in float32,
+    and 0.004 in a bootstrap's draws. From 0.004 up, a `vmap` over the weights alone solves all its
+    lanes as one matrix.
+
     `l1` adds Σ l1_j |β_j| as in `fit_exact`, and the result has derivatives in it too.
-    So it has in those `level_weights` that are positive.
+    So it has in `level_weights`; at a weight of 0, the slopes have their one-sided derivative.
 
     >>> x = jnp.array([0.0, 0.0, 1.0, 1.0])
     >>> fit = fit_smoothed(x, jnp.array([0.0, 2.0, 3.0, 5.0]), 0.5, 1.0)
     >>> round(float(fit.intercepts[0]), 3), round(float(fit.slopes[0]), 3)
     (1.0, 3.0)
     """
+    if tolerance is None and l1 is None and DRAWING.value:
+        tolerance = near.TOLERANCE
 
     def solve(data: Data) -> tuple[Fit, None]:
         width = jnp.asarray(bandwidth, data.y.dtype)
         if l1 is not None:
             return solve_smoothed_l1(data, width, l1, kernel, intercept, tolerance), None
+        if tolerance is not None and tolerance >= near.TOLERANCE:
+            return solve_resampled(data, width, kernel, intercept, tolerance), None
         start = fit_pilot(data, intercept, rough=True)
         return solve_smoothed(data, width, start, kernel, intercept, tolerance), None
 
@@ -139,7 +152,7 @@ def el_weights(
         raise JaxqrError(
             f"el_weights needs g of shape (n, r) and n weights; got {g.shape} and {counts.shape}"
         )
-    return solve_el(g, counts, start)
+    return solve_el(*skip_missing(g, [g], counts), start)
 
 
 @on_any_mesh
@@ -161,12 +174,12 @@ def profile_theta(
     The result has implicit derivatives in `data`, `start`, `base_weights` and `directions`.
     `moments` must get every traced value through `data`.
     """
-    shape = jax.eval_shape(moments, data, start)
-    start = jnp.asarray(start, shape.dtype)
-    counts = jnp.ones(shape.shape[0]) if base_weights is None else base_weights
-    directions = jnp.eye(start.shape[0]) if directions is None else directions
-    arrays = start, jnp.asarray(counts, shape.dtype), jnp.asarray(directions, shape.dtype)
-    return solve_profile(moments, jax.tree.map(jnp.asarray, data), *arrays, penalised)
+    data, start = jax.tree.map(jnp.asarray, data), jnp.asarray(start)
+    g = moments(data, start)
+    counts = jnp.ones(len(g)) if base_weights is None else base_weights
+    data, counts = skip_missing(data, [g], jnp.asarray(counts, g.dtype))
+    directions = jnp.asarray(jnp.eye(len(start)) if directions is None else directions, g.dtype)
+    return solve_profile(moments, data, start.astype(g.dtype), counts, directions, penalised)
 
 
 @on_any_mesh

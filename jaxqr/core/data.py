@@ -21,6 +21,7 @@ class Data(NamedTuple):
     weights: Array  # summing to 1
     gradient_offset: Array | None = None  # (K + p,) the gradient of any rows that are left out
     level_weights: Array | None = None  # (K,) positive, with mean 1
+    idle: tuple[Array, Array] | None = None  # levels left out and their weights, for derivatives
 
     def weigh(self, by_level: Array) -> Array:
         return weigh_levels(self.level_weights, by_level)

@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 
 from jaxqr.core.data import as_floats
 from jaxqr.core.kernels import get_kernel
+from jaxqr.core.missing import skip_missing
 from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.meshes import on_any_mesh
 from jaxqr.errors import JaxqrError
@@ -66,10 +67,12 @@ def composite_loss(
             "composite_loss needs a vector of residuals and one intercept for each level; got "
             f"shapes {residuals.shape}, {intercepts.shape} and {taus.shape}"
         )
+    if weights is not None:
+        weights = jnp.asarray(weights, residuals.dtype)
+        residuals, weights = skip_missing(residuals, [residuals], weights)
     u = residuals[None, :] - intercepts[:, None]
     shares = None if level_weights is None else jnp.asarray(level_weights, u.dtype)
     by_row = jnp.average(smoothed_check_loss(u, taus[:, None], bandwidth, kernel), 0, shares)
     if weights is None:
         return by_row.mean()
-    weights = jnp.asarray(weights, by_row.dtype)
     return traced.over_rows(weights, by_row) / weights.sum()

@@ -9,12 +9,11 @@ from jaxqr.core.solvers.draws.exact import Windows, window_widths
 from jaxqr.core.solvers.draws.near import TIED, Near
 from jaxqr.core.solvers.draws.pairs import SharedPairs
 from jaxqr.core.solvers.tilt import TILT, tilt_direction
-from jaxqr.core.weighted import effective_size, level_covariance
+from jaxqr.core.weighted import LOGISTIC_DENSITY, effective_size, level_covariance
 from jaxqr.estimation.problem import Estimate, Problem
 
 # A level without weight gets this much, which fixes its intercept and leaves the slopes alone.
 _LEAST_LEVEL_WEIGHT = 1e-5
-_LOGISTIC_DENSITY = 1.6  # at a quantile, over τ(1 − τ), where the scale is 1
 
 
 class Whitening(NamedTuple):
@@ -126,7 +125,7 @@ def all_rows(problem: Problem, fit: Estimate, line: Line) -> tuple[Near, Array]:
 
     # As if the errors were logistic, and alike in all rows.
     variances = (line.taus * (1 - line.taus))[:, None]
-    densities = _LOGISTIC_DENSITY * variances * line.unit / fit.scale
+    densities = LOGISTIC_DENSITY * variances * line.unit / fit.scale
     leverages = 1 / densities + xp.dots(Z[:, 1:], Z[:, 1:], 1)[None] / densities.sum()
     errors = xp.sqrt(leverages * variances / densities / rows)
     origin = (line.intercepts - middle) / line.unit

@@ -7,13 +7,11 @@ is a residual, less the kernel's tail, over the standard error σ of its fitted 
 import numpy as np
 
 from jaxqr.core.kernels import get_kernel
-from jaxqr.core.numerics import eager
 from jaxqr.core.numerics.rows import scramble
 from jaxqr.core.numerics.threads import on_all_cores
 from jaxqr.core.solvers.draws.exact import NARROWING, WINDOW_PAIRS, Windows, window_widths
-from jaxqr.core.solvers.draws.near import TIED, Beyond, Near
+from jaxqr.core.solvers.draws.near import TIED, Beyond, Near, with_hessian
 from jaxqr.core.solvers.draws.pairs import SharedPairs
-from jaxqr.core.solvers.draws.smoothed import Loss, derivatives
 from jaxqr.core.weighted import effective_size
 from jaxqr.estimation.distances import Distances
 from jaxqr.estimation.lines import (
@@ -33,9 +31,6 @@ _LONGEST_EXCESS = 4
 _NEAR_TAIL, _CHECKED_TAIL = 5e-3, 1e-3
 # A smoothed draw is checked one σ further out, and in full on rows with this many times the mean σ.
 _UNUSUAL_ERROR = 1.5
-# A shared Hessian serves where each coefficient has so many rows within the kernel. It is trusted
-# to the end where no row gives more than this share of the curvature along its own z.
-_KERNEL_ROWS, _MOST_SHARE_OF_CURVATURE = 6, 0.25
 _SHARE_OF_EXPECTED = 0.8  # see `_across_gaps`
 
 
@@ -76,7 +71,11 @@ def near_pairs(
         near = near._replace(beyond=_beyond(problem, fit, line, distances, gaps, widening))
     if exact:
         return near._replace(windows=_windows(fit, line, distances, near)), rows
-    return _with_hessian(problem, fit, line, near, rows), rows
+    weights, error = line.weigh(fit.weights[rows]).astype(np.float32), np.median(near.errors)
+    found, serves = with_hessian(
+        near, problem.kernel, weights, error, effective_size(fit.weights), problem.intercept
+    )
+    return found if serves else near, rows
 
 
 def _beyond(
@@ -157,25 +156,3 @@ def _windows(fit: Estimate, line: Line, distances: Distances, near: Near) -> Win
     stages = round(np.log(np.median(near.errors / last).clip(1)) / np.log(NARROWING))
     first = np.where(ranks > 2 * WINDOW_PAIRS, last, np.asarray(near.errors))
     return Windows(first[:, :, None], last[:, :, None], stages, ranks)
-
-
-def _with_hessian(
-    problem: Problem, fit: Estimate, line: Line, near: Near, rows: np.ndarray
-) -> Near:
-    """Draws move by about σ, so the Hessian that suits them all has a kernel wider by that."""
-    (Z, y), levels = near.pairs, len(line.taus)
-    weights = line.weigh(fit.weights[rows]).astype(np.float32)
-    width = np.sqrt(1 + np.median(near.errors) ** 2 / 3)  # the logistic law's variance is about 3
-    loss = Loss(SharedPairs(Z, y / width), problem.kernel)
-    parts = derivatives(loss, weights[:, :, None], 0 * near.origin[:, None], curved=True)[1:]
-    diagonal, cross, inner = (part[..., 0] / width for part in parts)
-    peak = float(get_kernel(problem.kernel).density(np.float64(0)))
-    diagonal = diagonal if problem.intercept else inner.diagonal().mean(keepdims=True)
-    if diagonal.sum() / peak * effective_size(fit.weights) < _KERNEL_ROWS * len(near.origin):
-        return near
-    inverse, full_rank = eager.invert_psd(np.block([[np.diag(diagonal), cross], [cross.T, inner]]))
-    X = Z[:, :, 1:]
-    shares = peak * weights * np.einsum("kmj,kmj->km", X @ inverse[levels:, levels:], X)
-    return near._replace(
-        inverse=inverse, stable=full_rank & (shares.max() < _MOST_SHARE_OF_CURVATURE)
-    )

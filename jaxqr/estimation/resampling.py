@@ -127,8 +127,7 @@ def gather_draws(
     part outweighs such a column's rows. Leaving those out would bias the intervals. All draws then
     take exponential weights, which keep every row.
     """
-    if not 2 <= draws <= (most := min(MOST_DRAWS, _MOST_STORED // max(1, size))):
-        raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
+    check_draws(draws, size)
     done, bar, started = [], None, time.perf_counter()
     with ExitStack() as stack:
         for part in parts(scheme):
@@ -148,6 +147,11 @@ def gather_draws(
                 )
                 stack.enter_context(bar)
     return _concatenated(done), scheme
+
+
+def check_draws(draws: int, size: int) -> None:
+    if not 2 <= draws <= (most := min(MOST_DRAWS, _MOST_STORED // max(1, size))):
+        raise JaxqrError(f"draws must be a whole number from 2 to {most:,}; got {draws!r}")
 
 
 def _concatenated(parts: list[Draws]) -> Draws:

@@ -46,6 +46,12 @@ class Sampling:
             return None
         return self.clusters if self.periods is None else self.periods
 
+    @property
+    def resampled_units(self) -> str:
+        if self.periods is not None:
+            return "blocks of periods"
+        return "rows" if self.clusters is None else "clusters"
+
     def stratified(self, weights: Array) -> Units:
         """The sampled units of a design with strata."""
         return units_of(self.strata, self.absent, unit_codes(weights, self.clusters), weights)

@@ -75,8 +75,7 @@ class Assessment:
         if drawn_as := _drawn_as(sampling, used):
             scale = np.sqrt(self.linearisation.excess_in_draws(drawn_as))
             raw = raw._replace(coefficients=estimate + (raw.coefficients - estimate) / scale)
-        unit = "rows" if sampling.clusters is None else "clusters"
-        unit = unit if sampling.periods is None else "blocks of periods"
+        unit = sampling.resampled_units
         return Resamples(raw, used, scheme, unit, estimate, self.linearisation.unsupported)
 
     @cached_property

@@ -35,7 +35,9 @@ def read_restrictions(
     def stand_in(found: re.Match[str]) -> str:
         if not (members := columns_named(found[2] or found[3], columns, groups)):
             raise ValueError
-        mentions.append((members, None if found[4] is None else _level(float(found[4]), taus)))
+        mentions.append(
+            (members, None if found[4] is None else level_number(float(found[4]), taus))
+        )
         return f"_{len(mentions) - 1}"
 
     def unreadable(text: str) -> JaxqrError:
@@ -68,7 +70,7 @@ def read_restrictions(
     return stacked[:, :-1], -stacked[:, -1]
 
 
-def _level(tau: float, taus: list[float]) -> int:
+def level_number(tau: float, taus: list[float]) -> int:
     if not taus:
         raise JaxqrError("the slopes of cqr are the same at every level; leave the level out")
     nearest = min(range(len(taus)), key=lambda k: abs(taus[k] - tau))

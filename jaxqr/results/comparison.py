@@ -8,11 +8,13 @@ import pandas as pd
 from jaxqr.errors import JaxqrError
 from jaxqr.inputs import arguments
 from jaxqr.inputs.formula.meanings import Meaning, Part
+from jaxqr.inputs.rows import Rows
 from jaxqr.inputs.terms import columns_named, listed, no_such_term, term_names
 from jaxqr.report.summary import wrapped
 from jaxqr.report.tables import Grid, as_html, as_latex, as_markdown, html_block
 from jaxqr.report.text import typeset
 from jaxqr.results.fit import Fit
+from jaxqr.results.quantities import OwnFit, Quantities
 from jaxqr.results.wording import (
     DIGITS,
     NO_ERROR,
@@ -57,8 +59,11 @@ class Comparison:
         return self.to_html()
 
 
+Result = Fit | Quantities
+
+
 class _Column(NamedTuple):
-    fit: Fit
+    fit: Result
     level: int  # 0 for a composite fit, whose levels share one column
     name: str
 
@@ -68,7 +73,7 @@ _Row = tuple[str, list[str | None]]
 
 
 def table(
-    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    fits: Result | Sequence[Result] | Mapping[str, Result],
     terms: str | Sequence[str] | None = None,
     names: Sequence[str] | None = None,
     *,
@@ -77,7 +82,8 @@ def table(
     """Fits side by side: a column for each level of `rq`, and one for the slopes of `cqr`.
 
     Args:
-        fits: A fit, a list of fits, or a dict from name to fit.
+        fits: A fit, a list of fits, or a dict from name to fit. The results of `infer` and
+            `derive` count as fits.
         terms: The coefficients to show, in order. A formula's term, such as "C(region)", stands
             for all its columns.
         names: A heading for each fit, or for each column. By default the fits are numbered.
@@ -87,27 +93,27 @@ def table(
         names = list(map(str, fits)) if names is None else names
         fits = list(fits.values())
     fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    if not fits or not all(isinstance(fit, Fit) for fit in fits):
-        raise JaxqrError("table takes a list of fits, as rq and cqr return them")
+    if not fits or not all(isinstance(fit, Result) for fit in fits):
+        raise JaxqrError("table takes a list of fits, as rq, cqr, infer and derive return them")
     columns = _columns(fits, [names] if isinstance(names, str) else names)
     if arguments.whole_number(digits, "digits", least=1) > _MOST_DIGITS:
         raise JaxqrError(f"digits is {digits}, but numbers have only {_MOST_DIGITS}; ask for fewer")
     rows = _rows(columns, _matched([column.fit for column in columns], terms), digits)
-    facts = [_facts(column) for column in columns]
-    labels = [label for label in facts[0] if any(each[label] for each in facts)]
-    footer = [[label, *(each[label] for each in facts)] for label in labels]
+    facts = [_facts(column.fit, column.level) for column in columns]
+    labels = [label for label in max(facts, key=len) if any(each.get(label) for each in facts)]
+    footer = [[label, *(each.get(label, "") for each in facts)] for label in labels]
     footer += _differing_references(columns)
     return Comparison(Grid(["", *(column.name for column in columns)], rows, footer=footer))
 
 
-def _columns(fits: list[Fit], names: Sequence[str] | None) -> list[_Column]:
-    counts = [1 if fit.problem.composite else len(fit.taus) for fit in fits]
+def _columns(fits: list[Result], names: Sequence[str] | None) -> list[_Column]:
+    counts = [1 if fit.layout.composite else len(fit.layout.taus) for fit in fits]
     places = [(number, level) for number, count in enumerate(counts) for level in range(count)]
     if names is not None and len(names := list(names)) not in (len(fits), len(places)):
         raise JaxqrError(f"names has {len(names)} entries; give one for each of {len(fits)} fits")
     columns = []
     for place, (number, level) in enumerate(places):
-        tau = f"tau = {fits[number].taus[level]:.4g}"
+        tau = f"tau = {fits[number].layout.taus[level]:.4g}"
         if names is not None and len(names) == len(places):
             name = str(names[place])
         elif names is None and len(fits) == 1 < len(places):
@@ -119,7 +125,7 @@ def _columns(fits: list[Fit], names: Sequence[str] | None) -> list[_Column]:
     return columns
 
 
-def _matched(fits: list[Fit], terms: str | Sequence[str] | None) -> list[_Row]:
+def _matched(fits: list[Result], terms: str | Sequence[str] | None) -> list[_Row]:
     """One row for each meaning, under the first spelling that it has."""
     distinct = {id(fit): fit for fit in fits}
     meanings = {key: _meanings(fit) for key, fit in distinct.items()}
@@ -133,8 +139,8 @@ def _matched(fits: list[Fit], terms: str | Sequence[str] | None) -> list[_Row]:
     return [(label, [names[id(fit)].get(key) for fit in fits]) for key, label in labels.items()]
 
 
-def _meanings(fit: Fit) -> dict[str, Meaning]:
-    known = fit.sample.design.column_meanings()
+def _meanings(fit: Result) -> dict[str, Meaning]:
+    known = fit.sample.design.column_meanings() if isinstance(fit, Fit) else {}
     return {name: known.get(name, frozenset([Part(name)])) for name in fit.layout.terms}
 
 
@@ -145,7 +151,9 @@ def _against(meaning: Meaning) -> str:
 
 def _differing_references(columns: list[_Column]) -> list[list[str]]:
     """Intercepts and main effects depend on these too."""
-    own = [dict(column.fit.sample.design.references) for column in columns]
+    own = [
+        dict(fit.sample.design.references if isinstance(fit, Fit) else ()) for fit, *_ in columns
+    ]
     return [
         [f"Reference of {factor}", *(str(each.get(factor, "")) for each in own)]
         for factor in dict.fromkeys(factor for each in own for factor in each)
@@ -153,12 +161,16 @@ def _differing_references(columns: list[_Column]) -> list[list[str]]:
     ]
 
 
-def _shown(fits: dict[int, Fit], terms: str | Sequence[str] | None) -> list[tuple[int, str]]:
+def _usual_terms(fit: Result) -> list[str]:
+    return usual_terms(fit) if isinstance(fit, Fit) else fit.layout.terms
+
+
+def _shown(fits: dict[int, Result], terms: str | Sequence[str] | None) -> list[tuple[int, str]]:
     """The coefficients to show, each with its fit's key."""
     if terms is None:
-        every = [(key, name) for key, fit in fits.items() for name in usual_terms(fit)]
+        every = [(key, name) for key, fit in fits.items() for name in _usual_terms(fit)]
         return sorted(every, key=lambda pair: pair[1] != "Intercept")
-    known = {key: (fit.layout.terms, fit.sample.design.groups) for key, fit in fits.items()}
+    known = {key: (fit.layout.terms, fit.term_columns) for key, fit in fits.items()}
     shown: list[tuple[int, str]] = []
     for term in listed(terms):
         found = [(key, name) for key, each in known.items() for name in columns_named(term, *each)]
@@ -183,16 +195,19 @@ def _rows(columns: list[_Column], terms: list[_Row], digits: int) -> list[list[s
     return rows
 
 
-def _facts(column: _Column) -> dict[str, str]:
-    fit, rows, survey = column.fit, column.fit.sample.rows, column.fit.problem.sampling
-    composite = fit.problem.composite
+def _facts(fit: Result | OwnFit, level: int) -> dict[str, str]:
+    if isinstance(fit, Quantities):
+        found = _facts(fit.origin, 0)
+        if fit.is_derived and isinstance(fit.origin, Fit):
+            found |= {"Pseudo-R2": ""} | ({"Level": ""} if fit.origin.layout.by_levels else {})
+        return found | {"Method": "derived from " * fit.is_derived + found["Method"]}
+    if isinstance(fit, OwnFit):
+        return _of_rows(fit.nobs, fit.rows) | {"Method": fit.name, "Standard errors": fit.se}
+    rows, composite = fit.sample.rows, fit.problem.composite
     return {
         "Response": fit.sample.design.response,
-        "Level": f"{len(fit.taus)} levels" if composite else f"{fit.taus[column.level]:.4g}",
-        "Rows": f"{fit.nobs:,}",
-        "Clusters": count_clusters(fit),
-        "Strata": "" if survey.strata is None else f"{survey.strata.max() + 1:,}",
-        "Weights": "" if rows.weights is None else "yes",
+        "Level": f"{len(fit.taus)} levels" if composite else f"{fit.taus[level]:.4g}",
+        **_of_rows(fit.nobs, rows),
         "Censored rows": "" if rows.observed is None else f"{(~rows.observed).sum():,}",
         "Reweighted": "yes" if fit.sample.reweighting else "",
         "Auxiliary information": "yes" if fit.solution.aid else "",
@@ -200,5 +215,14 @@ def _facts(column: _Column) -> dict[str, str]:
         + (", smoothed" if fit.bandwidth else ", exact")
         + qualifier(fit),
         "Standard errors": fit.se,
-        "Pseudo-R2": pseudo_r_squared(fit, column.level),
+        "Pseudo-R2": pseudo_r_squared(fit, level),
+    }
+
+
+def _of_rows(count: int, rows: Rows) -> dict[str, str]:
+    return {
+        "Rows": f"{count:,}",
+        "Clusters": count_clusters(rows.sampling),
+        "Strata": "" if rows.sampling.strata is None else f"{rows.sampling.strata.max() + 1:,}",
+        "Weights": "" if rows.weights is None else "yes",
     }

@@ -1,7 +1,7 @@
 """What `rq` and `cqr` return. The work is done in the modules that it calls."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,7 @@ from jaxqr.results.estimates import Estimates
 from jaxqr.results.layout import Layout
 from jaxqr.results.notes import notes_on
 from jaxqr.results.penalised.selection import NO_ERRORS, Selection
+from jaxqr.results.quantities import Quantities, derive
 from jaxqr.results.resampling import Bootstrap
 from jaxqr.results.summary import summarise
 from jaxqr.runtime.limits import check_size
@@ -172,6 +173,15 @@ class Fit(Estimates, Stored):
         self._require_no_penalty()
         slopes = chosen_columns(terms, self.sample.design.terms, self.term_columns)
         return hypotheses.equal_slopes(self.layout, self.uncertainty, slopes, self.nobs)
+
+    def derive(self, function: Callable[[Any], Any]) -> Quantities:
+        """Any JAX function of the coefficients, with its errors, intervals and tests.
+
+        It reads `params[term]`, or `params[term, tau]`; `params[:, tau]` goes with the columns of
+        `design_matrix`. It returns a number, an array or a dict of those. Where the fit's errors
+        come from draws it is applied to each, and otherwise the delta method gives them.
+        """
+        return derive(self, self, function)
 
     def bootstrap(
         self, draws: int = 200, seed: int = 0, scheme: str = "auto", progress: bool | None = None
@@ -328,6 +338,10 @@ class Fit(Estimates, Stored):
         for the quantile itself. A row with a missing value gives NaN.
         """
         return prediction.predict(self, data, interval, alpha, rearrange)
+
+    def design_matrix(self, data: Any = None) -> pd.DataFrame:
+        """The regressors of new rows, or of the fit's own, with a column for any intercept."""
+        return prediction.design_matrix(self, data)
 
     def cdf(self, data: Any = None, values: Any = None) -> pd.DataFrame:
         """P(y ≤ value | x): rows of `data` by `values`, which default to a grid.

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.inference.ties import MOST_TIED
+from jaxqr.inference.uncertainty import Uncertainty
 from jaxqr.inputs.effects import default_clusters_note
 from jaxqr.results.estimates import ON_A_TIE
 
@@ -36,16 +38,24 @@ def notes_on(fit: "Fit") -> list[str]:
         notes.append(
             f"The optimum{where} may not be unique: this is one of many that fit equally well."
         )
-    pairs = zip(uncertainty.reasons, uncertainty.interval_reasons, strict=True)
-    lacking = [
-        f"No {'standard errors' if own else 'intervals'}: {why}." for own, why in pairs if why
-    ]
-    notes += (lacking := list(dict.fromkeys(lacking)))[:_MOST_REASONS]
-    if len(lacking) > _MOST_REASONS:
-        notes.append("tidy() gives the reasons at the other levels.")
+    notes += on_lacking(uncertainty)
     if not all(uncertainty.reasons):
         notes += _on_the_method(fit) + _rough_errors(fit)
     return notes + ([] if fit.diagnostics is None else list(fit.diagnostics.notes))
+
+
+def on_lacking(uncertainty: Uncertainty) -> list[str]:
+    pairs = zip(uncertainty.reasons, uncertainty.interval_reasons, strict=True)
+    notes = [f"No {'standard errors' if own else 'intervals'}: {why}." for own, why in pairs if why]
+    notes = list(dict.fromkeys(notes))
+    more = ["tidy() gives the reasons at the other levels."] * (len(notes) > _MOST_REASONS)
+    return notes[:_MOST_REASONS] + more
+
+
+def on_few_units(sampling: Sampling) -> list[str]:
+    count, units = sampling.independent_units or (0, "rows")
+    few = units in ("clusters", "replicates") and count < _FEW_CLUSTERS
+    return [f"With only {count} {units}, the standard errors are rough."] * few
 
 
 def _on_the_method(fit: "Fit") -> list[str]:
@@ -84,9 +94,7 @@ def _rough_errors(fit: "Fit") -> list[str]:
             f"{' and others' * (len(rare) > 6)}. Standard errors of so rare a level can be far "
             f"too small by this method; use se='sandwich'."
         )
-    count, units = problem.sampling.independent_units or (fit.nobs, "rows")
-    if units in ("clusters", "replicates") and count < _FEW_CLUSTERS:
-        notes.append(f"With only {count} {units}, the standard errors are rough.")
+    notes += on_few_units(problem.sampling)
     if problem.sampling.deletes_few_rows:
         notes.append(
             "The replicates delete single rows, and quantiles move in jumps. So refits "

@@ -28,6 +28,12 @@ def design_rows(fit: Any, data: Any) -> tuple[np.ndarray, pd.Index]:
     return X, labels
 
 
+def design_matrix(fit: "Fit", data: Any) -> pd.DataFrame:
+    X, labels = design_rows(fit, data)
+    ones = np.ones((len(X), int(fit.problem.intercept)))
+    return pd.DataFrame(np.hstack([ones, X]), labels, pd.Index(fit.sample.terms, name="term"))
+
+
 def quantiles(fit: "Fit", X: np.ndarray) -> np.ndarray:
     """Rows by levels, as fitted: they may cross."""
     check_size(len(X), len(fit.taus), "the predictions", "pass fewer rows at a time")

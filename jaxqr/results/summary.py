@@ -9,9 +9,11 @@ import pandas as pd
 
 from jaxqr.core.weighted import effective_size
 from jaxqr.errors import JaxqrError
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.inference.methods import DESCRIPTIONS
 from jaxqr.inference.uncertainty import Uncertainty
 from jaxqr.inputs import arguments
+from jaxqr.inputs.rows import Rows
 from jaxqr.inputs.terms import chosen_columns
 from jaxqr.report.summary import WIDTH, Summary
 from jaxqr.report.tables import Grid, panels
@@ -39,7 +41,8 @@ def summarise(fit: "Fit", alpha: float, terms: str | Sequence[str] | None) -> Su
     brief = len(fit.taus) > _MOST_LEVELS_IN_FULL and not fit.problem.composite
     tables = [_brief_table(fit, shown)] if brief else _tables(fit, numbers, shown, alpha)
     facts = about_the_fit(fit)
-    facts += _inference(fit, None if brief else alpha) + _equal_slopes(fit, shown)
+    facts += about_inference(fit.se, about_errors(fit), fit.uncertainty, None if brief else alpha)
+    facts += _equal_slopes(fit, shown)
     if fit.diagnostics is not None:
         facts += fit.diagnostics.rows()
     return Summary.of(f"{kind}: {fit.sample.design.formula}", facts, tables, notes_on(fit), brief)
@@ -67,7 +70,7 @@ def _grid(header: list[str], table: pd.DataFrame) -> Grid:
 
 
 def about_the_fit(fit: "Fit") -> list[tuple[str, str]]:
-    facts = [("Rows", _rows(fit)), ("Fit", _solver(fit) + wording.qualifier(fit))]
+    facts = [("Rows", about_rows(fit.nobs, fit.sample.rows)), ("Fit", _solver(fit) + wording.qualifier(fit))]
     if (observed := fit.sample.rows.observed) is not None:
         side = "left" if fit.problem.left_censored else "right"
         facts.append(("Censored", f"{(~observed).sum():,} rows, on the {side} (Portnoy's weights)"))
@@ -89,13 +92,11 @@ def about_the_fit(fit: "Fit") -> list[tuple[str, str]]:
     return [*facts, ("Level weights", ", ".join(shown) + f" and {rest} more" * (rest > 0))]
 
 
-def _rows(fit: "Fit") -> str:
-    rows = fit.sample.rows
-    text = f"{fit.nobs:,}"
+def about_rows(count: int, rows: Rows) -> str:
+    text, survey = f"{count:,}", rows.sampling
     if rows.weights is not None:
         text += ", weighted"
-    survey = fit.problem.sampling
-    if clusters := wording.count_clusters(fit):
+    if clusters := wording.count_clusters(survey):
         text += f", in {clusters} clusters"
     if survey.strata is not None:
         text += f"{' within' if clusters else ', in'} {survey.strata.max() + 1:,} strata"
@@ -120,20 +121,27 @@ def _solver(fit: "Fit") -> str:
     return f"smoothed, {fit.problem.kernel} kernel, bandwidth {fit.bandwidth:.4g}"
 
 
-def _inference(fit: "Fit", alpha: float | None) -> list[tuple[str, str]]:
+def about_errors(fit: "Fit") -> str:
+    if fit.uncertainty.draws is not None:
+        return describe(fit.assessment.own_draws)
+    return DESCRIPTIONS.get(fit.se, "a penalised fit") + about_units(fit.problem.sampling)
+
+
+def about_units(sampling: Sampling) -> str:
+    if sampling.periods is not None and (units := sampling.independent_units):
+        return ", with {:,} {}".format(*units)
+    return ", by cluster" * (sampling.clusters is not None)
+
+
+def about_inference(
+    se: str, method: str, uncertainty: Uncertainty, alpha: float | None
+) -> list[tuple[str, str]]:
     """`alpha` is None where the summary shows no intervals."""
-    uncertainty, sampling = fit.uncertainty, fit.problem.sampling
-    method = DESCRIPTIONS[fit.se]
-    if uncertainty.draws is not None:
-        method, intervals = describe(fit.assessment.own_draws), "bootstrap percentiles"
-    else:
-        method += ", by cluster" * (sampling.clusters is not None)
-        method += f", with {uncertainty.units}" * (
-            sampling.periods is not None and any(uncertainty.units)
-        )
+    intervals = "bootstrap percentiles"
+    if uncertainty.draws is None:
         intervals = f"Student's t with {_degrees(uncertainty)} degrees of freedom"
     intervals += ", widened for the effects' bias" * (uncertainty.bias is not None)
-    facts = [("Standard errors", f"{fit.se} ({method})")]
+    facts = [("Standard errors", f"{se} ({method})")]
     if alpha is not None and not all(uncertainty.interval_reasons):
         facts.append(("Intervals", f"{100 * (1 - alpha):g}%, {intervals}"))
     return facts
@@ -199,17 +207,17 @@ def _tables(fit: "Fit", numbers: np.ndarray, shown: list[str], alpha: float) -> 
     if not fit.problem.composite:
         levels = zip(fit.taus, shares, fit.layout.positions(shown), strict=True)
         return [
-            _table(f"tau = {tau:g}{_share(share)}", numbers[rows], shown, alpha)
+            table_of(f"tau = {tau:g}{_share(share)}", numbers[rows], shown, alpha)
             for tau, share, rows in levels
         ]
     slopes = [term for term in shown if term != "Intercept"]
     tables = []
     if slopes:
         title = f"Slopes at {count} levels{_share(shares[0])}"
-        tables.append(_table(title, numbers[fit.layout.positions(slopes)[0]], slopes, alpha))
+        tables.append(table_of(title, numbers[fit.layout.positions(slopes)[0]], slopes, alpha))
     if "Intercept" in shown:
         names = [f"tau = {tau:.4g}" for tau in fit.taus]
-        tables.append(_table("Intercepts", numbers[:count], names, alpha))
+        tables.append(table_of("Intercepts", numbers[:count], names, alpha))
     return tables
 
 
@@ -217,7 +225,7 @@ def _share(share: float) -> str:
     return "" if math.isnan(share) else f", pseudo-R2 = {round(share, 4) + 0.0:.4f}"
 
 
-def _table(title: str, numbers: np.ndarray, names: list[str], alpha: float) -> Grid:
+def table_of(title: str, numbers: np.ndarray, names: list[str], alpha: float) -> Grid:
     ends = [f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"]
     rows = [[name, *_cells(*row)] for name, row in zip(names, numbers.tolist(), strict=True)]
     return Grid(["", "estimate", "std. error", "t", "p-value", *ends], rows, title)

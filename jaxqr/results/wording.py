@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jaxqr.estimation.sampling import Sampling
 from jaxqr.inputs.effects import factor_name
 from jaxqr.inputs.terms import chosen_columns
 
@@ -40,8 +41,8 @@ def shown_params(fit: "Fit", terms: str | Sequence[str] | None) -> pd.DataFrame:
     return pd.DataFrame(fit.params).loc[usual_terms(fit) if terms is None else shown]
 
 
-def count_clusters(fit: "Fit") -> str:
-    sets = fit.problem.sampling.clusters, fit.problem.sampling.crossed
+def count_clusters(sampling: Sampling) -> str:
+    sets = sampling.clusters, sampling.crossed
     return " by ".join(f"{codes.max() + 1:,}" for codes in sets if codes is not None)
 
 

@@ -8,6 +8,7 @@ _HOMES = {
     "run": "configured",
     "simulate": "custom",
     "regression": "regressions",
+    "estimator": "estimators",
     "Outcome": "outcomes",
     "Results": "results",
     "load": "store",

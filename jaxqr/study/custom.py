@@ -116,5 +116,6 @@ def _plan(cells: list[Cell], batch: int | None) -> tuple[Plan, str | None]:
 def _confidence(cell: Cell, intervals: list[list[str]]) -> float | None:
     """The level of all intervals, where it is known."""
     bounded = [name for name, kinds in zip(cell.estimators, intervals, strict=True) if kinds]
-    levels = {getattr(cell.estimators[name], "confidence", None) for name in bounded}
+    functions = (getattr(cell.estimators[name], "func", cell.estimators[name]) for name in bounded)
+    levels = {getattr(each, "confidence", None) for each in functions}
     return levels.pop() if len(levels) == 1 else None

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxqr.core.numerics.traced import full_precision
 from jaxqr.errors import JaxqrError
+from jaxqr.runtime.traces import Trace
 from jaxqr.study.cells import TRIALS, Cell, Plan
 from jaxqr.study.fitting import Method, footprint
 from jaxqr.study.outcomes import Outcome
@@ -25,7 +25,7 @@ from jaxqr.study.regressions import for_study, parts_for
 from jaxqr.study.returns import Contents, Reader
 from jaxqr.study.rows import Rows, columns_of, fit_rows, parts_of, traced_rows
 from jaxqr.study.runner import Program, keys_of
-from jaxqr.study.sharing import Trace, TracedOnce, run_as_one
+from jaxqr.study.sharing import TracedOnce, run_as_one
 
 Item = TypeVar("Item")
 
@@ -94,8 +94,7 @@ def _first_stage(place: int, cell: Cell, contents: Contents, once: TracedOnce) -
         return outcomes, rows
 
     try:
-        with full_precision():
-            trace = Trace.of(stage, *jax.eval_shape(keys_of, cell.root, 0))
+        trace = Trace.of(stage, *jax.eval_shape(keys_of, cell.root, 0))
     except jax.errors.JAXTypeError as error:
         raise JaxqrError(
             "the design or an estimator cannot be traced by JAX (see above); write it with "

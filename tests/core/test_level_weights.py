@@ -98,3 +98,17 @@ def test_traced_weights_give_the_same_fit_and_its_derivative():
     loss = composite_loss(y, TAUS, TAUS, 0.0, level_weights=[2, 0, 1, 0])
     twice = TAUS[[0, 0, 2]]
     assert loss == pytest.approx(objective(X, y, twice, twice, np.zeros(3)) / 180)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(("solver", "l1"), [("smoothed", None), ("smoothed lasso", 0.05)])
+def test_the_derivative_in_a_weight_of_zero_is_one_sided(solver, l1):
+    (X, y, weights, _), shares, step = problem(0), np.array([0, 2.0, 1, 0]), 1e-4
+    found = jax.jacrev(
+        lambda a: fit_smoothed(X, y, TAUS, 0.2, weights, l1=l1, level_weights=a).slopes
+    )(shares)
+    here, *moved = (
+        on_numpy(solver, X, y, weights, shares + change).slopes for change in (0, *step * np.eye(4))
+    )
+    assert abs(found[0, [0, 3]]).min() > 1e-3
+    np.testing.assert_allclose(found.T, (moved - here) / step, atol=2e-4)

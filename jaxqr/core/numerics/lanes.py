@@ -100,6 +100,26 @@ def _in_lanes(
     return at_depth((), [()] * len(jax.tree.leaves(data)))(varying_like(state, data), data)
 
 
+def by_last_argument(
+    alone: Callable[[Any, Array], T], together: Callable[[Any, Array], T]
+) -> Callable[[Any, Array], T]:
+    """`alone(shared, own)`. A `vmap` over `own` only calls `together`, with all its lanes."""
+    run = custom_vmap(full_precision()(alone))
+
+    @run.def_vmap
+    @full_precision()
+    def mapped(size: int, batched: Any, shared: Any, own: Array) -> tuple[T, Any]:
+        axes = jax.tree.map(lambda has: 0 if has else None, tuple(batched))
+        if not batched[1]:  # an outer `vmap` may still be over `own` alone
+            function = by_last_argument(jax.vmap(alone, axes), jax.vmap(together, axes, 1))
+        else:
+            function = jax.vmap(alone, axes) if any(jax.tree.leaves(batched[0])) else together
+        found = function(shared, own)
+        return found, jax.tree.map(lambda _: True, found)
+
+    return run
+
+
 def iterate(step: Callable[[T, Any], T], state: T, data: Any, work: int) -> T:
     """Repeat `state = step(state, data)` until `state.done`.
 

@@ -15,14 +15,14 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxqr.core.data import as_floats
-from jaxqr.core.kernels import get_kernel
 from jaxqr.core.losses import composite_loss
+from jaxqr.core.missing import skip_missing
 from jaxqr.core.numerics import traced
 from jaxqr.core.numerics.implicit import void_unless
 from jaxqr.core.numerics.meshes import on_any_mesh, varying_like, while_loop
-from jaxqr.core.numerics.traced import choose, full_precision, over_rows
+from jaxqr.core.numerics.traced import full_precision
 from jaxqr.core.status import Status, first_failure
-from jaxqr.core.weighted import level_covariance, weighted_quantiles
+from jaxqr.core.weighted import level_covariance, smoothed_quantiles, weighted_quantiles
 from jaxqr.errors import JaxqrError
 
 _PROBES = 8
@@ -55,7 +55,8 @@ class _Objective(NamedTuple):
     def profile(self, params: Any, start: Array) -> tuple[Array, Array]:
         """The loss at the best intercepts, and those. They are optimal, so they add no gradient."""
         residuals = self.residuals(params)
-        intercepts = _best_intercepts(self, lax.stop_gradient(residuals), start)
+        given = lax.stop_gradient(residuals), self.weights, self.taus
+        intercepts = smoothed_quantiles(*given, self.bandwidth, self.kernel, start)
         return self.loss(params, intercepts, residuals), intercepts
 
 
@@ -75,7 +76,7 @@ def fit_model(
     predict: Callable[[Any, Any], Array],
     params: Any,
     X: Any,
-    y: ArrayLike,
+    y: Any,
     taus: ArrayLike,
     bandwidth: ArrayLike,
     weights: ArrayLike | None = None,
@@ -102,12 +103,13 @@ def fit_model(
     params = jax.tree.map(lambda leaf: jnp.asarray(leaf, y.dtype), params)
     taus, bandwidth = jnp.atleast_1d(jnp.asarray(taus, y.dtype)), jnp.asarray(bandwidth, y.dtype)
     weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, y.dtype)
-    shape = jax.eval_shape(predict, params, X).shape
+    shape = (predicted := predict(params, X)).shape
     if not (y.ndim == taus.ndim == 1 and y.size and shape == y.shape == weights.shape):
         raise JaxqrError(
             "predict's result, y and the weights must be (n,), and taus (K,); got "
             f"{shape}, {y.shape}, {weights.shape} and {taus.shape}"
         )
+    (X, y), weights = skip_missing((X, y), [predicted, y], weights)
     if tolerance is None:
         tolerance = 1e-6 if y.dtype == jnp.float64 else 1e-3
     objective = _Objective(
@@ -201,29 +203,6 @@ def _sampling_error(objective: _Objective, params: Any) -> Array:
     pull_back = jax.vjp(objective.residuals, params)[1]
     gradients = jax.vmap(lambda probe: ravel_pytree(pull_back(weights * probe))[0])(probes)
     return jnp.sqrt(variance * (gradients**2).mean(axis=0))
-
-
-def _best_intercepts(objective: _Objective, residuals: Array, start: Array) -> Array:
-    """Solve Σ w G((b − r) / h) = τ at each level, by Newton steps kept inside a bracket."""
-    h, weights, kernel = objective.bandwidth, objective.weights, get_kernel(objective.kernel)
-    eps = jnp.finfo(residuals.dtype).eps
-
-    def step(carry: Any) -> Any:
-        b, low, high, _, steps = carry
-        u = (b[:, None] - residuals[None, :]) / h
-        excess = over_rows(kernel.cdf(u), weights) - objective.taus
-        low, high = choose(excess < 0, (b, high), (low, b))
-        newton = b - h * excess / over_rows(kernel.density(u), weights)
-        inside = (low <= newton) & (newton <= high)
-        moved = jnp.where(inside, newton, jnp.where(jnp.abs(excess) < eps, b, (low + high) / 2))
-        # After a Newton step this short, what is left is rounding.
-        moving = jnp.abs(moved - b) > jnp.sqrt(eps) * h * inside + 2 * eps * (jnp.abs(b) + h)
-        return moved, low, high, moving.any(), steps + 1
-
-    low = jnp.full_like(start, residuals.min() - 40 * h)
-    high = jnp.full_like(start, residuals.max() + 40 * h)
-    carry = jnp.clip(start, low, high), low, high, jnp.bool(True), 0
-    return while_loop(lambda carry: carry[3] & (carry[4] < 200), step, carry)[0]
 
 
 def _solve_with_hessian(product: Callable[[Any], Any], rhs: Any) -> Any:

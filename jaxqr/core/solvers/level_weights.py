@@ -1,22 +1,24 @@
 """Weights on the levels of a composite fit, some of which may be 0.
 
 A level without weight has no say in the slopes, and the loss does not fix its intercept. So the
-solvers never see it, and its intercept is its quantile of the residuals.
+solvers never see it, and its intercept is its quantile of the residuals. It comes back only in the
+derivatives of a smoothed fit, which are then one-sided in its weight.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxqr.core.data import Data, Fit
+from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.tolerances import tolerances
-from jaxqr.core.weighted import weighted_quantiles
+from jaxqr.core.weighted import smoothed_quantiles, weighted_quantiles
 from jaxqr.errors import JaxqrError
 
 
 class _Active(NamedTuple):
     levels: Array  # their numbers; where shapes are fixed, the heaviest fills the spare slots
-    weights: Array  # with mean 1
+    weights: Array  # a level that fills several slots divides its weight among them
 
 
 def is_idle(level_weights: Array) -> Array:
@@ -37,9 +39,13 @@ def solve_weighted(
         )
     valid = (weights >= 0).all() & xp.isfinite(weights).all() & (weights.sum() > 0)
     valid &= ((taus > 0) & (taus < 1)).all()
-    active = _active(xp.where(valid, weights, 1))
+    weights = xp.where(valid, weights, 1)
+    active = _active(weights)
     kept = xp.void_unless(valid, taus[active.levels])
-    fit, other = solve(data._replace(taus=kept, level_weights=active.weights))
+    idle = xp.where(is_idle(weights), weights, 0)
+    unit = (weights.sum() - xp.stop_gradient(idle).sum()) / len(kept)
+    data = data._replace(taus=kept, level_weights=active.weights / unit, idle=(taus, idle / unit))
+    fit, other = solve(data)
 
     quantiles = weighted_quantiles(data.y - data.X @ fit.slopes, data.weights, taus)
     slots = (
@@ -49,6 +55,25 @@ def solve_weighted(
     return fit._replace(intercepts=intercepts), other
 
 
+def idle_gradient(
+    data: Data, slopes: Array, bandwidth: Array, kernel: str, intercept: bool
+) -> Array:
+    """What the idle levels add to the slopes' gradient: 0, but with a derivative in their weights.
+
+    As a weight falls to 0, its level's intercept tends to the residuals' smoothed quantile.
+    """
+    if data.idle is None:
+        return 0 * slopes
+    xp, (taus, shares) = namespace(slopes), data.idle
+    residuals = data.y - data.X @ slopes
+    values, weights, levels, width = xp.stop_gradient((residuals, data.weights, taus, bandwidth))
+    start = weighted_quantiles(values, weights, levels)
+    intercepts = smoothed_quantiles(values, weights, levels, width, kernel, start)
+    gaps = (intercepts[:, None] * int(intercept) - residuals[None, :]) / bandwidth
+    scores = get_kernel(kernel).cdf(gaps) - taus[:, None]
+    return xp.over_rows(shares @ scores * data.weights, data.X)
+
+
 def _active(weights: Array) -> _Active:
     xp = namespace(weights)
     levels, filled = xp.rows_where(~is_idle(weights), weights.size)
@@ -56,4 +81,4 @@ def _active(weights: Array) -> _Active:
     shares = weights[levels] / (levels[:, None] == levels[None, :]).astype(weights.dtype).sum(
         axis=1
     )
-    return _Active(levels, shares / shares.mean())
+    return _Active(levels, shares)

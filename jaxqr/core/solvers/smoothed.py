@@ -6,6 +6,7 @@ from jaxqr.core.data import Data, Fit, Start
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.solvers.curvature import design_metric, gradient, gradient_sums, hessian
+from jaxqr.core.solvers.level_weights import idle_gradient
 from jaxqr.core.solvers.newton import minimise
 from jaxqr.core.tolerances import tolerances
 
@@ -21,16 +22,36 @@ def solve_smoothed(
     tolerance: float | None = None,
 ) -> Fit:
     """`fit_smoothed` from a given start."""
+    fixed, width, start = namespace(data.y).stop_gradient((data, bandwidth, start))
+    found = search(fixed, width, start, kernel, intercept, tolerance)
+    return differentiable(found, data, bandwidth, kernel, intercept)
+
+
+def search(
+    data: Data,
+    bandwidth: Array,
+    start: Start,
+    kernel: str,
+    intercept: bool,
+    tolerance: float | None,
+) -> Fit:
+    """With no derivatives, and with the last iterate whatever the status."""
     get_kernel(kernel)
-    xp, tolerance = namespace(data.y), tolerance or tolerances(data.y.dtype).gradient
-    fixed, width, start = xp.stop_gradient((data, bandwidth, start))
-    fixed = fixed._replace(X=start.centred(fixed.X))
-    metric = design_metric(fixed, intercept, start.centre)
-    fit = minimise(fixed, width, start, metric, tolerance, kernel, intercept)
-    intercepts, slopes = xp.implicit_root(
+    data, tolerance = (
+        data._replace(X=start.centred(data.X)),
+        tolerance or tolerances(data.y.dtype).gradient,
+    )
+    metric = design_metric(data, intercept, start.centre)
+    fit = minimise(data, bandwidth, start, metric, tolerance, kernel, intercept)
+    return fit._replace(intercepts=start.uncentred(fit.intercepts, fit.slopes))
+
+
+def differentiable(fit: Fit, data: Data, bandwidth: Array, kernel: str, intercept: bool) -> Fit:
+    """A search's result with its derivatives, or NaN where it failed."""
+    intercepts, slopes = namespace(data.y).implicit_root(
         partial(_gradient, kernel, intercept),
         partial(_solve_linear, kernel, intercept),
-        (start.uncentred(fit.intercepts, fit.slopes), fit.slopes),
+        (fit.intercepts, fit.slopes),
         (data, bandwidth),
         fit.status == 0,
     )
@@ -46,6 +67,7 @@ def _gradient(
 ) -> Coefficients:
     data, cdf = args[0], get_kernel(kernel).cdf(_gaps(root, *args))
     for_intercepts, for_slopes = gradient(data, gradient_sums(data, cdf))
+    for_slopes += idle_gradient(data, root[1], args[1], kernel, intercept)
     return for_intercepts * int(intercept), for_slopes
 
 

@@ -6,13 +6,16 @@ the fit. A solver returns the draws' moves from the fit, (K + p, draws), and whi
 
 from typing import NamedTuple
 
+import numpy as np
+
+from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.solvers.draws import interior, smoothed
 from jaxqr.core.solvers.draws.exact import Windows, own_pairs, solve_exact_draws
 from jaxqr.core.solvers.draws.pairs import SharedPairs, has_full_rank
 
 # In standard errors: what a smoothed draw's steps may leave, and as much for the pairs left out.
-_TOLERANCE = 0.004
+TOLERANCE = 0.004
 # Calibrated draws move less than plain ones. The tolerance follows their gradient, down to here.
 _LEAST_SHARE_OF_PLAIN = 0.1
 _FIRST_RADIUS = 2  # bandwidths
@@ -21,6 +24,9 @@ TIED = 1e-9  # in the unit of y: residuals so close are equal, and so small a mo
 _LEAST_SHARE_OF_ROW = 0.05
 # On fewer pairs at one level, exact draws are faster sharing all than each taking its own.
 _FEWEST_PER_OWN_PAIR = 3
+# A shared Hessian serves where each coefficient has so many rows within the kernel. It is trusted
+# to the end where no row gives more than this share of the curvature along its own z.
+_KERNEL_ROWS, _MOST_SHARE_OF_CURVATURE = 6, 0.25
 
 
 class Beyond(NamedTuple):
@@ -45,6 +51,28 @@ class Near(NamedTuple):
     inverse: Array | None = None  # of the Hessian, where smoothed draws can start from one
     stable: Array = False  # whether no few rows decide any direction of that Hessian
     beyond: Beyond | None = None
+
+
+def with_hessian(
+    near: Near, kernel: str, weights: Array, error: Array, rows: Array, intercept: bool
+) -> tuple[Near, Array]:
+    """And whether it serves. `weights` are the fit's on the pairs, and `rows` their effective size.
+
+    Draws move by about `error`, so the Hessian that suits them all has a kernel wider by that.
+    """
+    xp, (Z, y), levels = namespace(weights), near.pairs, len(near.errors)
+    width = xp.sqrt(1 + error**2 / 3)  # the logistic law's variance is about 3
+    loss = smoothed.Loss(SharedPairs(Z, y / width), kernel)
+    parts = smoothed.derivatives(loss, weights[:, :, None], 0 * near.origin[:, None], True)[1:]
+    diagonal, cross, inner = (part[..., 0] / width for part in parts)
+    peak = float(get_kernel(kernel).density(np.float64(0)))
+    diagonal = diagonal if intercept else diagonal + inner.diagonal().mean()
+    serves = diagonal.sum() / peak * rows >= _KERNEL_ROWS * len(near.origin)
+    inverse, full_rank = xp.invert_psd(xp.block([[xp.diag(diagonal), cross], [cross.T, inner]]))
+    X = Z[:, :, 1:]
+    shares = peak * weights * xp.einsum("kmj,kmj->km", X @ inverse[levels:, levels:], X)
+    stable = serves & full_rank & (shares.max() < _MOST_SHARE_OF_CURVATURE)
+    return near._replace(inverse=inverse, stable=stable), serves
 
 
 def solve_near(
@@ -93,7 +121,7 @@ def solve_thoroughly(
 def _allowed(near: Near, gradient: Array) -> Array:
     slopes = max(len(gradient) - len(near.errors), 1)
     share = smoothed.lengths(near.pairs, gradient)[-1:] / (near.deviations[-1] * slopes**0.5)
-    return _TOLERANCE * near.deviations[:, None] * share.clip(_LEAST_SHARE_OF_PLAIN, 1)
+    return TOLERANCE * near.deviations[:, None] * share.clip(_LEAST_SHARE_OF_PLAIN, 1)
 
 
 def _quantiles(ordered: Array, weights: Array, needed: Array, logistic: bool) -> Array:

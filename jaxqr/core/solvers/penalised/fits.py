@@ -6,6 +6,7 @@ from jaxqr.core.data import Data, Fit
 from jaxqr.core.kernels import get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.solvers.curvature import gradient, gradient_sums
+from jaxqr.core.solvers.level_weights import idle_gradient
 from jaxqr.core.solvers.penalised import smoothed
 from jaxqr.core.solvers.penalised.exact import program_of, solve_program
 from jaxqr.core.solvers.penalised.scaling import Scaling, costs_of, scaling_of
@@ -50,7 +51,7 @@ def solve_smoothed_l1(
     status = first_failure((~valid, Status.NOT_FINITE), (~search.certified, Status.OUT_OF_STEPS))
     found = search.point.coefficients
     root = xp.implicit_root(
-        partial(_conditions, kernel),
+        partial(_conditions, kernel, intercept),
         partial(_solve_linear, kernel),
         found,
         (task, xp.sign(found), (found != 0) | (costs == 0)),
@@ -65,11 +66,16 @@ def _gaps(root: Array, task: Task) -> Array:
     return (root[:levels, None] - residuals[None, :]) / task.bandwidth
 
 
-def _conditions(kernel: str, root: Array, args: tuple[Task, Array, Array]) -> Array:
+def _conditions(
+    kernel: str, intercept: bool, root: Array, args: tuple[Task, Array, Array]
+) -> Array:
     """Near a solution the zeros stay zeros, and the other coefficients keep their signs."""
     xp, (task, signs, moving) = namespace(root), args
     sums = gradient_sums(task.data, get_kernel(kernel).cdf(_gaps(root, task)))
-    return xp.where(moving, xp.concatenate(gradient(task.data, sums)) + task.costs * signs, 0)
+    for_intercepts, for_slopes = gradient(task.data, sums)
+    levels = len(for_intercepts)
+    for_slopes += idle_gradient(task.data, root[levels:], task.bandwidth, kernel, intercept)
+    return xp.where(moving, xp.concatenate([for_intercepts, for_slopes]) + task.costs * signs, 0)
 
 
 def _solve_linear(kernel: str, root: Array, args: tuple[Task, Array, Array], rhs: Array) -> Array:
