@@ -27,4 +27,5 @@ def test_the_page_is_current(owner, name):
     calls = re.findall(rf"(?:`|jaxqr\.){name}\(([^)]+)\)", PAGE)
     if calls and callable(getattr(owner, name)):
         arguments = [a for a in inspect.signature(getattr(owner, name)).parameters if a != "self"]
+        calls += [""] * (f"`{name}()`" in PAGE)
         assert arguments in [re.findall(r"(?:^|, )\**(\w+)", call) for call in calls]

@@ -18,7 +18,7 @@ from jaxqr.errors import JaxqrError
 from jaxqr.estimation.resamples import draw_weights
 from jaxqr.estimation.sampling import Sampling
 from jaxqr.runtime import compiled, devices
-from jaxqr.runtime.traces import Frozen, Trace, run_once
+from jaxqr.runtime.traces import Operations, Trace, run_once
 
 # Blocks of draws depend on the problem alone, so no result depends on the machine.
 _CELLS_PER_BLOCK, _LARGEST_BLOCK = 2**25, 100
@@ -30,7 +30,7 @@ class OwnEstimator:
     def __init__(self, function: Callable, columns: Any, weights: np.ndarray) -> None:
         self.weights, self._function = weights, function
         self._columns = jax.device_put(columns)
-        self._value, self._constants = Trace.of(function, self._columns, weights).frozen()
+        self._value, self._constants = Trace.of(function, self._columns, weights).split()
 
     def at(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return compiled.call(self._value, (self._constants, self._columns, weights))
@@ -54,7 +54,7 @@ class OwnEstimator:
         with DRAWING(True):
             trace = Trace.of(self._function, self._columns, self.weights)
         most = int(np.clip(_CELLS_PER_BLOCK // trace.largest_array(), 1, _LARGEST_BLOCK))
-        size, (function, constants) = -(-count // -(-count // most)), trace.frozen()
+        size, (function, constants) = -(-count // -(-count // most)), trace.split()
         shared = constants, self._columns, self.weights, sampling, np.uint64(seed)
         run = devices.ShardedMap(_Block(function, size), shared, 1)
         firsts = np.arange(0, count, size)
@@ -64,7 +64,7 @@ class OwnEstimator:
 
 @dataclass(frozen=True)
 class _Block:
-    function: Frozen
+    function: Operations
     size: int
 
     def __call__(self, shared: tuple, first: Array) -> Array:

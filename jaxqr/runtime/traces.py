@@ -49,18 +49,18 @@ class Trace(NamedTuple):
         """Its number of elements, also within loops and calls."""
         return _largest_array(self.jaxpr)
 
-    def frozen(self) -> tuple["Frozen", list[Any]]:
+    def split(self) -> tuple["Operations", list[Any]]:
         """The operations, and apart from them the constants, which become an argument."""
         jaxpr = self.jaxpr.jaxpr
         atoms = [*(each for step in jaxpr.eqns for each in step.invars), *jaxpr.outvars]
         literals = [np.asarray(x.val, x.aval.dtype) for x in atoms if hasattr(x, "val")]
         key = frozenset([(self.outline(), comparable([step.params for step in jaxpr.eqns]))])
-        found = Frozen(key, jaxpr, jax.tree.structure(self.results))
+        found = Operations(key, jaxpr, jax.tree.structure(self.results))
         return found, [*self.jaxpr.consts, *literals]
 
 
 @dataclass(frozen=True)
-class Frozen:
+class Operations:
     """Equal for functions that differ only in their constants, so they share compiled programs."""
 
     key: Hashable
@@ -84,8 +84,8 @@ def run_once(function: Callable, *arguments: Any) -> Any:
     """`function(*arguments)` as it is now, compiled, in float64 and as NumPy."""
     forks.start_jax()
     with jax.enable_x64(True):
-        frozen, constants = Trace.of(function, *arguments).frozen()
-    return compiled.call(frozen, (constants, *arguments))
+        operations, constants = Trace.of(function, *arguments).split()
+    return compiled.call(operations, (constants, *arguments))
 
 
 def apply(step: Any, *operands: Any) -> list[Any]:

@@ -75,7 +75,10 @@ def _columns_and_weights(data: Any) -> tuple[Any, Any]:
             f"study.estimator needs a design whose arrays all have the rows as their first axis; "
             f"their lengths are {sorted(counts)}"
         )
-    return data, np.ones(counts.pop()) if weights is None else weights
+    given = data, np.ones(counts.pop()) if weights is None else weights
+    return jax.tree.map(
+        lambda leaf: leaf if isinstance(leaf, Array) else np.asarray(leaf, float), given
+    )
 
 
 def _outcome(
