@@ -70,7 +70,10 @@ def _grid(header: list[str], table: pd.DataFrame) -> Grid:
 
 
 def about_the_fit(fit: "Fit") -> list[tuple[str, str]]:
-    facts = [("Rows", about_rows(fit.nobs, fit.sample.rows)), ("Fit", _solver(fit) + wording.qualifier(fit))]
+    facts = [
+        ("Rows", about_rows(fit.nobs, fit.sample.rows)),
+        ("Fit", _solver(fit) + wording.qualifier(fit)),
+    ]
     if (observed := fit.sample.rows.observed) is not None:
         side = "left" if fit.problem.left_censored else "right"
         facts.append(("Censored", f"{(~observed).sum():,} rows, on the {side} (Portnoy's weights)"))

@@ -90,7 +90,7 @@ def test_the_studys_own_draws_are_within_a_hundredth_of_a_standard_error():
     @jit_as_front
     def both(cell, root, number):
         data_key, seed, numbers = keys_of(root, number)[0], jnp.uint64(number), jnp.arange(200)
-        X, y, weights, information = draw_sample(config, Shape(100, 5000), cell, data_key)
+        X, y, weights, information, _ = draw_sample(config, Shape(100, 5000), cell, data_key)
         problem = Problem(
             X, y, taus, weights, steps=steps_of(information), composite=True, smoothing="auto"
         )

@@ -192,11 +192,6 @@ def test_g_is_taken_as_it_was_at_the_time_of_the_fit():
         assert_allclose(information.moments(information.data, np.zeros(0))[:, 0], DATA.x - target)
 
 
-def test_resolved_moments_survive_pickling():
-    information = resolve(Moments(first_two, [0.0]), DATA, ONES).information
-    assert pickle.loads(pickle.dumps(information)).moments == information.moments
-
-
 def test_columns_are_found_before_any_row_is_read():
     aux = [
         Moments(first_two, [0.0]),

@@ -68,7 +68,9 @@ def test_a_reason_passes_only_to_the_functions_that_use_its_coefficient():
         }
     )
     notes = found.tidy().set_index("term").note
-    assert not notes["fine"] and "too few rows" in notes["gap"] and "delta method" in notes["sign"]
+    assert not notes["fine"]
+    assert "too few rows" in notes["gap"]
+    assert "delta method" in notes["sign"]
     penalised = jaxqr.rq("y ~ x", DATA, penalty="lasso", strength=0.01)
     with pytest.raises(JaxqrError, match="refit"):
         penalised.derive(lambda p: 2 * p["x"]).conf_int()

@@ -196,7 +196,8 @@ def test_derivatives_are_refused_for_what_is_exact_or_partly_so():
     found = jaxqr.infer(three, DATA, se="influence")
     notes = found.tidy().set_index("term").note
     assert not notes["mean"]
-    assert "is 0" in notes["median"] and "exact" in notes["median"]
+    assert "is 0" in notes["median"]
+    assert "exact" in notes["median"]
     assert "a part of the estimator is exact" in notes["skew"]
     assert found.derive(lambda params: 2 * params["mean"]).bse.iloc[0] == pytest.approx(
         2 * DATA.y.std(ddof=0) / N**0.5
