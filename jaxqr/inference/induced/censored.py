@@ -34,14 +34,14 @@ def censored_influences(
         level = moving.problem_at(distance)
         intercepts, slopes = level.split(coefficients)
         line = line_of(level, fit, level.taus, intercepts, slopes[0])
-        passed = moving.side * line.residuals < -line.zero
-        known = moving.side * (distance * censored.weights - moving.at(distance)[0].T * passed)
-        scores = scores_of(design, line, known)
+        kept = moving.at(distance)[0][:, 0]
+        beyond = moving.side * distance * (censored.weights - kept)[None]
+        scores = scores_of(design._replace(weights=design.weights + kept), line, beyond)
         curvature = curvature_of(design, line, scores, spread)
         expected = spread.of_squared_weights.across(design, scores.covariance)
         raising, noise = floored(design, scores.values, expected)
         earlier = carried + (distance - moving.last) * rate
-        sums = design.row_sums(scores.values, raising) - (1 - distance) * earlier
+        sums = design.row_sums(scores.values, raising).T - (1 - distance) * earlier
         if place is None:
             covariance = curvature.inverse @ expected @ curvature.inverse
             near = gram_in_windows(censored, line, covariance, scores, spread)

@@ -7,7 +7,7 @@ level, gets a wide window by itself.
 
 from typing import NamedTuple
 
-from jaxqr.core.kernels import get_kernel
+from jaxqr.core.kernels import Kernel, get_kernel
 from jaxqr.core.numerics import Array, namespace
 from jaxqr.core.weighted import weighted_quantiles
 from jaxqr.inference.induced.pairs import Design, Line, Moments, over_levels, rows_where
@@ -145,19 +145,26 @@ def _within_reach(
     return rows_where(line.residuals[0] ** 2 < _REACH**2 * variances)
 
 
-def windows_and_heights(design: Design, line: Line, covariance: Array) -> tuple[Array, Array]:
-    """(K, n) each. A smoothed fit keeps its kernel, and adds the window's variance to its own."""
-    xp, squares = namespace(covariance), design.quadratic(WINDOW**2 * covariance)
-    kernel = get_kernel("gaussian" if line.bandwidth is None else line.kernel)
-    if line.bandwidth is not None:
-        squares = squares / kernel.deviation**2 + line.bandwidth**2
-    windows = xp.sqrt(squares)
+def _kernel_of(line: Line) -> Kernel:
+    return get_kernel("gaussian" if line.bandwidth is None else line.kernel)
+
+
+def _squared_windows(design: Design, line: Line, covariance: Array) -> Array:
+    """(K, n). A smoothed fit keeps its kernel, and adds the window's variance to its own."""
+    scaled, own = (WINDOW / _kernel_of(line).deviation) ** 2 * covariance, line.bandwidth
+    squares = design.quadratic(scaled, 0 if own is None else own**2)
     # A row of zeros, in a model without an intercept, has no window and adds nothing to H.
-    windows = windows if design.intercept else xp.where(windows > 0, windows, 1)
-    distances = xp.minimum(abs(line.residuals) / windows, _REACH * kernel.deviation)
-    return windows, kernel.density(distances) - kernel.density(
-        xp.asarray(_REACH * kernel.deviation)
-    )
+    return squares if design.intercept else namespace(squares).where(squares > 0, squares, 1)
+
+
+def _densities(line: Line, squares: Array) -> Array:
+    """(K, n). Most pairs of a large composite fit are out of reach, and cost no exponential."""
+    xp, kernel, residuals = namespace(squares), _kernel_of(line), line.residuals.ravel()
+    near = (residuals / (_REACH * kernel.deviation)) ** 2 < squares.ravel()
+    pairs = rows_where(near)
+    windows = xp.sqrt(squares.ravel()[pairs])
+    found = xp.where(near[pairs], kernel.density(residuals[pairs] / windows) / windows, 0)
+    return xp.overwrite(xp.zeros_like(residuals), pairs, found).reshape(squares.shape)
 
 
 def _unsmoothing(line: Line, scores: Scores, leverage: Array | None) -> Array | float:
@@ -185,14 +192,16 @@ class _Near(NamedTuple):
 
         def in_block(rows: slice) -> tuple[tuple, tuple]:
             part, own = self.design.within(rows), self.line.within(rows)
-            windows, heights = windows_and_heights(part, own, self.covariance)
+            xp, squares = namespace(part.weights), _squared_windows(part, own, self.covariance)
+            values, heights = _densities(own, squares), 0 * own.taus
             if on_fit is not None:
-                heights = heights * (1 - on_fit[:, rows])
-            values = heights / windows * own.pair_weights(part)
+                values = values * (1 - on_fit[:, rows])
+                heights = (values * xp.sqrt(squares)) @ part.weights
+            values *= own.pair_weights(part)
             if leverage is not None:
                 values = values * _unsmoothing(own, scores, leverage[rows])
-            squares = namespace(values).einsum("ki,ki->k", values, values)
-            sums = part.gram(values), values.sum(axis=1), squares, heights @ part.weights
+            squares = xp.einsum("ki,ki->k", values, values)
+            sums = part.gram(values), values.sum(axis=1), squares, heights
             return sums, (over_levels(values),)
 
         sums, (by_row,) = self.design.in_blocks(in_block)
@@ -213,7 +222,7 @@ class _DrawnIn(NamedTuple):
 
     def values(self, covariance: Array, heights: Array, scores: Scores) -> Array:
         """w a f. They take the other pairs' mean height, and lone rows the starting density."""
-        windows = windows_and_heights(self.design, self.line, covariance)[0]
+        windows = _squared_windows(self.design, self.line, covariance) ** 0.5
         densities = (heights / self.off_fit)[:, None] / windows
         densities = densities * _unsmoothing(self.line, scores, self.leverage)
         return self.weights * namespace(heights).where(self.lone, self.start[:, None], densities)

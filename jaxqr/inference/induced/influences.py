@@ -113,11 +113,13 @@ def _of_line(
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         part, own = design.within(rows), line.within(rows)
-        found = part.row_sums(scores.values[:, rows], raised).T
+        found = part.row_sums(scores.values[:, rows], raised)
         if quantiles is not None:
-            signs = (own.taus[:, None] - (own.residuals < 0)) * ~own.zeros
-            moves = found[: design.levels] + signs * part.weights[None] * sparsity[:, None]
-            found = xp.overwrite(found, slice(design.levels), moves)
+            residuals, zero = own.residuals, own.zero[None]
+            signs = (residuals > zero) * own.taus[:, None]
+            signs += (residuals < -zero) * (own.taus[:, None] - 1)
+            signs *= sparsity[:, None] * part.weights[None]
+            found = xp.overwrite(found, slice(design.levels), found[: design.levels] + signs)
         return (), (found,)
 
     (rows,) = design.in_blocks(in_block)[1]

@@ -47,19 +47,19 @@ class Design(NamedTuple):
         return namespace(values).concatenate(parts)
 
     def row_sums(self, values: Array, loadings: Array) -> Array:
-        """(n, columns of `loadings`): each row's Σ_k values · z' loadings."""
+        """(columns of `loadings`, n): each row's Σ_k values · z' loadings."""
         by_level, slopes = self.split(loadings)
-        sums = self.X @ slopes
+        sums = slopes.T @ self.X.T
         if self.levels == 1:
-            sums += by_level
-            sums *= values.T
+            sums += by_level.T
+            sums *= values
             return sums
-        sums *= over_levels(values)[:, None]
-        sums += values.T @ by_level
+        sums *= over_levels(values)[None]
+        sums += by_level.T @ values
         return sums
 
-    def quadratic(self, matrix: Array) -> Array:
-        """(K, n): z' matrix z, for a symmetric matrix."""
+    def quadratic(self, matrix: Array, more: Array = 0) -> Array:
+        """(K, n): z' matrix z + more, for a symmetric matrix."""
         xp, (by_level, slopes) = namespace(matrix), self.split(matrix)
         corner, cross = self.split(by_level.T)
         product = self.X @ self.split(slopes.T)[1]
@@ -67,7 +67,10 @@ class Design(NamedTuple):
             inner = (self.X * product).sum(axis=1)
         else:
             inner = xp.einsum("ij,ij->i", product, self.X)
-        return (self.X @ (2 * cross)).T + inner[None] + corner.diagonal()[:, None]
+        found = (2 * cross.T) @ self.X.T
+        found += inner[None]
+        found += (corner.diagonal() + more)[:, None]
+        return found
 
     def gram(self, values: Array) -> Array:
         """Σ values · z z', for values of shape (K, n) that are not negative."""
@@ -145,8 +148,9 @@ def over_levels(values: Array) -> Array:
 
 
 def rows_where(mask: Array) -> Array | slice:
-    """The rows that a sum needs. A traced program cannot shrink its arrays, and takes them all."""
-    return eager.flatnonzero(mask) if namespace(mask) is eager else slice(None)
+    """The rows that a sum needs; or all, if they are most or the program is traced."""
+    few = namespace(mask) is eager and 2 * eager.count_nonzero(mask) < len(mask)
+    return eager.flatnonzero(mask) if few else slice(None)
 
 
 def _is_sparse(X: Array) -> bool:

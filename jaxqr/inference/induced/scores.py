@@ -16,11 +16,15 @@ class Scores(NamedTuple):
 
 
 def scores_of(design: Design, line: Line, known: Array | None = None) -> Scores:
-    """`known` are the scores (K, n) of rows that have no weight in the design."""
+    """`known` are the scores (K, n) of weight that the design leaves out."""
     if line.bandwidth is None:
         return _exact(design, line, known)
     found = _smoothed(design, line)
-    return found if known is None else found._replace(values=found.values + known)
+    return (
+        found
+        if known is None
+        else Scores(found.values + known, found.covariance / design.weights.sum(), found.on_fit)
+    )
 
 
 def _exact(design: Design, line: Line, known: Array | None) -> Scores:
