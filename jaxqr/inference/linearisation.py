@@ -80,7 +80,8 @@ class Linearisation:
                 return censored_influences(staged, fit, self._solution.stages, coordinates.rotation)
             if problem.factor is None:
                 staged, fit, coordinates = self.conditioned
-                return quantile_influences(staged, fit, coordinates.rotation)
+                only_summed = problem.sampling.is_simple and not problem.steps
+                return quantile_influences(staged, fit, coordinates.rotation, only_summed)
             sets = problem.sampling.cluster_sets if clusters is None else clusters
             return effects_influences(problem, self._solution.absorbed, sets)
 

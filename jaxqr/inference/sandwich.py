@@ -4,6 +4,7 @@ The estimate's error is the sum of its rows' influences, so its covariance is th
 the sampling design. Only the case of independent rows can be traced.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,17 @@ from jaxqr.weighting.steps import MOST_LEVERAGE
 
 _NORMAL_KURTOSIS = 3
 _MOST_CELLS_PER_ROW = 256
+
+
+class RowsOnDemand:
+    """Influences that are computed a slice at a time. Independent rows need only sums of them, and
+    storing them would cost a third of the sandwich."""
+
+    def __init__(self, of_rows: Callable[[slice], Array], shape: tuple[int, int]) -> None:
+        self._of_rows, self.shape = of_rows, shape
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self._of_rows(rows).T
 
 
 class Influences(NamedTuple):
@@ -100,14 +112,16 @@ def _of_clusters(
 
 def _products(totals: Array) -> tuple[Array, Array]:
     """Σ t t'; and Satterthwaite's degrees of freedom of its diagonal, were the totals normal."""
-    xp, (count, size) = namespace(totals), totals.shape
+    count, size = totals.shape
     # Each coefficient in a unit of its own, so that fourth powers neither overflow nor vanish.
     units = abs(totals[:: max(count // _MOST_CELLS_PER_ROW, 1)]).max(axis=0)
-    units = xp.where(units > tolerances(totals.dtype).underflow, units, 1)
+    xp = namespace(units)
+    units = xp.where(units > tolerances(units.dtype).underflow, units, 1)
 
     def in_block(rows: slice) -> tuple[tuple, tuple]:
         part = totals[rows]
-        squares = (part / units[None]) ** 2
+        squares = part * (1 / units[None])
+        squares *= squares
         return (part.T @ part, xp.einsum("ij,ij->j", squares, squares)), ()
 
     cells = min(4 * size, _MOST_CELLS_PER_ROW) if size <= _MOST_CELLS_PER_ROW else 0

@@ -210,14 +210,16 @@ def row_squares(X: ndarray, factors: ndarray) -> ndarray:
 def invert_psd(matrix: ndarray) -> tuple[ndarray, Any]:
     """`sweeps.invert_psd`, by LAPACK where no column has to be skipped."""
     if _has_full_rank(matrix):
-        return np.linalg.inv(matrix), np.True_
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.inv(matrix), np.True_
     return sweeps.invert_psd(sys.modules[__name__], matrix)
 
 
 def solve_psd(matrix: ndarray, rhs: ndarray) -> ndarray:
     """Solve matrix @ x = rhs, with zeros in x for columns that depend on earlier ones."""
     if _has_full_rank(matrix):
-        return np.linalg.solve(matrix, rhs)
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(matrix, rhs)
     return sweeps.invert_psd(sys.modules[__name__], matrix)[0] @ rhs
 
 

@@ -11,7 +11,7 @@ from jaxqr.estimation.problem import Estimate, Problem
 from jaxqr.inference.induced.density import Curvature, Spread, curvature_of
 from jaxqr.inference.induced.pairs import Design, Line, rows_where
 from jaxqr.inference.induced.scores import floored, scores_of
-from jaxqr.inference.sandwich import Influences
+from jaxqr.inference.sandwich import Influences, RowsOnDemand
 
 _ROUNDINGS = 64
 _WOODRUFF_ERRORS = 1.96  # his window is the 95% interval for the share of rows below a quantile
@@ -49,22 +49,28 @@ def line_arguments(problem: Problem, fit: Estimate) -> tuple[Array, Array, Array
 
 
 def quantile_influences(
-    problem: Problem, fit: Estimate, rotation: Array | None = None
+    problem: Problem, fit: Estimate, rotation: Array | None = None, on_demand: bool = False
 ) -> Influences:
     """With each intercept taken at the weighted mean of x, so that no origin matters.
 
-    The slopes that are wanted are `rotation` times those of the problem's columns.
+    The slopes that are wanted are `rotation` times those of the problem's columns. The rows of
+    a single line may come `on_demand`.
     """
     design = design_of(problem, fit)
     spread = Spread.of(design)
     basis = basis_of(design, spread.of_weights.first, rotation)
 
+    arguments = line_arguments(problem, fit)
+
     def of_line(taus: Array, intercepts: Array, slopes: Array) -> Influences:
         line = line_of(problem, fit, taus, intercepts, slopes)
         exact = intercepts if problem.composite and line.bandwidth is not None else None
-        return _of_line(design, line, spread, basis, exact)
+        found = _of_line(design, line, spread, basis, exact)
+        if on_demand and len(arguments[0]) == 1:
+            return found
+        (rows,) = design.in_blocks(lambda rows: ((), (found.rows[rows].T,)))[1]
+        return found._replace(rows=rows.T)
 
-    arguments = line_arguments(problem, fit)
     return side_by_side(starmap(of_line, zip(*arguments, strict=True)), len(arguments[0]))
 
 
@@ -111,7 +117,7 @@ def _of_line(
         loadings = curvature.inverse @ (basis - xp.pad(near.T, ((0, 0), (0, design.X.shape[1]))))
     raised = raising @ loadings
 
-    def in_block(rows: slice) -> tuple[tuple, tuple]:
+    def of_rows(rows: slice) -> Array:
         part, own = design.within(rows), line.within(rows)
         found = part.row_sums(scores.values[:, rows], raised)
         if quantiles is not None:
@@ -120,10 +126,10 @@ def _of_line(
             signs += (residuals < -zero) * (own.taus[:, None] - 1)
             signs *= sparsity[:, None] * part.weights[None]
             found = xp.overwrite(found, slice(design.levels), found[: design.levels] + signs)
-        return (), (found,)
+        return found
 
-    (rows,) = design.in_blocks(in_block)[1]
-    return Influences(rows.T, noise @ loadings, counts)
+    rows = RowsOnDemand(of_rows, (design.X.shape[0], len(loadings)))
+    return Influences(rows, noise @ loadings, counts)
 
 
 def _sparsity(design: Design, line: Line) -> tuple[Array, Array]:
