@@ -103,7 +103,12 @@ def first_least(criterion: np.ndarray) -> int:
 
 
 def random_folds(problem: Problem, count: int, seed: int) -> np.ndarray:
-    """Each row's fold. The rows of a cluster share one, and each stratum is dealt out evenly."""
+    """Each row's fold. The rows of a cluster share one, and each stratum is dealt out evenly.
+
+    Rows that depend on their neighbours in time are held out in runs of periods.
+    """
+    if (periods := problem.sampling.periods) is not None:
+        return periods * count // (periods.max() + 1)
     units = unit_codes(problem.weights, problem.sampling.clusters)
     places = np.random.default_rng(seed).permutation(units.max() + 1)
     if problem.sampling.strata is not None:

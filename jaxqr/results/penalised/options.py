@@ -131,9 +131,8 @@ def fold_codes(folds: Any, seed: Any, sample: Sample, problem: Problem) -> np.nd
                 f"with {cause}, random folds would split rows that depend on each other; give "
                 f"folds a label for each row, or choose the strength by 'bic'"
             )
-        units, name = (
-            (len(sample.y), "rows") if clusters is None else (clusters.max() + 1, "clusters")
-        )
+        codes, name = problem.sampling.drawn_together, "periods" if clusters is None else "clusters"
+        units, name = (len(sample.y), "rows") if codes is None else (codes.max() + 1, name)
         if count > units:
             raise JaxqrError(f"{count} folds need as many {name}, and there are {units}; use fewer")
         return random_folds(problem, count, arguments.whole_number(seed, "seed", least=0))
