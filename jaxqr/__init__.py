@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxqr.errors import JaxqrError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `jaxqr --help` imports neither JAX nor pandas.
 _HOMES = {

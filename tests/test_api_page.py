@@ -8,12 +8,16 @@ import pytest
 
 import jaxqr
 from jaxqr.results.fit import Fit
+from jaxqr.results.penalised.path import Path as PenalisedPath
+from jaxqr.results.quantities import Quantities
+from jaxqr.results.resampling import Bootstrap
 
 PAGE = " ".join((Path(__file__).parents[1] / "docs/api.md").read_text("utf-8").split())
 PARTS = {"uncertainty", "coefficients", "term_columns"}
+RESULTS = Fit, PenalisedPath, Quantities, Bootstrap
 PUBLIC = [
     *((module, name) for module in (jaxqr, jaxqr.core, jaxqr.study) for name in module.__all__),
-    *((Fit, name) for name in dir(Fit) if not name.startswith("_") and name not in PARTS),
+    *((own, name) for own in RESULTS for name in dir(own) if name[0] != "_" and name not in PARTS),
     (jaxqr.sklearn, "QuantileRegressor"),
     (jaxqr.sklearn, "CompositeQuantileRegressor"),
 ]

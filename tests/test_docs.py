@@ -1,29 +1,18 @@
-"""The manual's Python runs, page by page, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere."""
 
 import re
-import sys
-from pathlib import Path
-from types import ModuleType
+import tomllib
 
 import pytest
+import typer
+from manual import PAGES, ROOT, agree, blocks, commands, links, prose, run
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+import jaxqr
+from jaxqr import cli, tomlfile
+from jaxqr.study import config
 
-
-def examples(page):
-    """Each Python block, padded so that a traceback gives the page's own line numbers."""
-    text = page.read_text(encoding="utf-8")
-    return [
-        "\n" * text.count("\n", 0, block.start(3)) + re.sub(f"(?m)^{block[1]}", "", block[3])
-        for block in FENCE.finditer(text)
-        if block[2] == "python"
-    ]
-
-
-def prose(page):
-    return FENCE.sub("", page.read_text(encoding="utf-8"))
+COMMANDS = typer.main.get_command(cli.app).commands
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
@@ -31,28 +20,40 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def links(page):
-    targets = re.findall(r"\]\(([^)\s]+)\)", re.sub("`[^`\n]*`", "", prose(page)))
-    return [target.partition("#")[::2] for target in targets if "://" not in target]
+@every_page
+def test_examples_print_what_is_shown(page, tmp_path):
+    found, printed = blocks(page), run(page, tmp_path)
+    remedy = f"run python tests/manual.py {page.relative_to(ROOT)}, and check the sentences"
+    assert not found or found[0].language != "text", "the first block has nothing to print it"
+    for block, output, after in zip(found, printed, [*found[1:], None], strict=False):
+        if after and after.language == "text":
+            assert output, f"line {after.line} shows output that nothing prints"
+            assert agree(after.content, output), f"line {after.line}: {remedy}\n{output}"
+        elif block.language == "python":
+            assert not output, f"line {block.line} prints, so a text block must follow it"
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    # A real module, since pickles and dataclasses look theirs up.
-    module = ModuleType("manual_page")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    try:
-        for source in examples(page):
-            exec(compile(source, page, "exec"), vars(module))
-    finally:
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            pyplot.close("all")
-    if page.name == "README.md":
-        assert f"```text\n{capsys.readouterr().out}```" in page.read_text(encoding="utf-8")
+def test_stale_output_is_noticed():
+    assert agree("slope  0.417 on 60 rows", "slope 0.418 on 60 rows")
+    for stale in ["slope 0.419 on 60 rows", "slope -0.417 on 60 rows", "slope 0.417 on 61 rows"]:
+        assert not agree(stale, "slope 0.417 on 60 rows")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@every_page
+def test_what_is_too_slow_to_run_is_well_formed(page):
+    for block in blocks(page):
+        for name, *words in commands(block):
+            given = COMMANDS[name].make_context(name, words).params
+            if name == "simulate" and not given["config"].endswith(".toml"):
+                assert given["config"] in config.shipped()
+        if block.language == "toml" and "[design]" in block.content:
+            tomlfile.validate(tomllib.loads(block.content), config.Config, source=page.name)
+    text = page.read_text(encoding="utf-8")
+    for path in re.findall(r"\b(?:experiments|tests)/[\w/]+\.(?:py|R|sh)\b", text):
+        assert (ROOT / path).exists(), path
+
+
+@every_page
 def test_links_lead_somewhere(page):
     for path, anchor in links(page):
         target = page.parent / path if path else page
@@ -60,7 +61,26 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_readme_has_an_example_and_lists_every_page():
-    readme, *manual = PAGES
-    assert examples(readme)
-    assert set(manual) <= {ROOT / path for path, _ in links(readme)}
+def test_the_readme_lists_every_page():
+    readme, *others = PAGES
+    assert set(others) <= {ROOT / path for path, _ in links(readme)}
+
+
+def test_the_changelog_starts_at_this_version():
+    assert re.findall(r"(?m)^## (.*)", prose(ROOT / "CHANGELOG.md"))[0] == jaxqr.__version__
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_is_in_the_reference(name):
+    page = prose(ROOT / "docs/command-line.md")
+    options = {each for given in COMMANDS[name].params for each in given.opts if each[0] == "-"}
+    assert options
+    assert options <= set(re.findall(r"`(--[\w-]+)", page))
+
+
+def test_every_key_of_a_study_is_in_the_reference():
+    page = prose(ROOT / "docs/study-reference.md")
+    tables = tomlfile.Table.__subclasses__()
+    keys = {k for each in tables if each.__module__ == config.__name__ for k in each.model_fields}
+    assert "slopes" in keys
+    assert keys <= set(re.findall(r"`\[*(\w+)\]*`", page))

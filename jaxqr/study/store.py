@@ -1,4 +1,4 @@
-"""A study's folder. docs/studies.md describes the format, which every later release must read."""
+"""A study's folder. docs/file-formats.md has the format, which every later release must read."""
 
 import hashlib
 import io
