@@ -1,9 +1,15 @@
 import os
+from importlib.metadata import version
 
 # What runs must not hang on the clock. tests/runtime runs the same code compiled.
 os.environ.setdefault("JAXQR_COMPILE", "never")
 os.environ.setdefault("MPLBACKEND", "Agg")
-# Compiling is most of the suite's time, and LLVM's higher levels add half to it.
+# Compiling is most of the suite's time. LLVM's higher levels add half to it, and so does XLA's
+# newer code generator. Run `XLA_FLAGS= pytest` to have both, as users of the core do.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+    )
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 # Test processes share one GPU, where there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -119,7 +119,7 @@ def test_formulas_of_the_first_release_give_their_matrices():
     data = read(data)
     for old, X, y in stored:
         record = format1.design_of(("", old.name, formula_design(old.fields, read)))
-        design = from_schema._design(record, trusted=True)
+        design = from_schema.design_of(record, trusted=True)
         assert_allclose(design.new_rows(data[40:43])[0], read(X)[40:43], rtol=1e-13, atol=1e-15)
         assert_allclose(design.outcome(data[40:43]), read(y)[40:43], rtol=1e-13)
         assert [column for group in design.groups.values() for column in group] == design.terms

@@ -24,7 +24,7 @@ def errors_and_df(X, y, w, taus, intercepts, slopes, h=0, a=1, clusters=None, g=
             np.minimum(same @ (alpha * (part @ alpha)) / (same @ alpha**2), 0.9)
             for part in (P * (same.T @ same), np.diag(P.diagonal()))
         )
-        totals = totals * np.sqrt((1 - apart) / (1 - together))
+        totals = totals * (1 - apart) / (1 - together)
         unit_df = np.minimum(kish(same @ (w[:, None] * alpha**2)) - 1, len(same) - 1)
     V, unit_df = totals.T @ totals, np.minimum(unit_df, 3 * kish(totals**2))
     c = np.block([[np.eye(K), -np.tile(centre, (K, 1))], [np.zeros((p, K)), np.eye(p)]])

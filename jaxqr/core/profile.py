@@ -106,7 +106,7 @@ def solve_profile(
     point, searched, steps = _minimise(saddle, frozen, near, inverse, r)
 
     status = first_failure(
-        (~xp.isfinite(hessian).all(), Status.NOT_FINITE),
+        (~xp.isfinite(hessian + frozen.counts.sum()).all(), Status.NOT_FINITE),
         (~identified, Status.SINGULAR),
         (searched != Status.OK, searched),
     )

@@ -1,8 +1,8 @@
 """How much of each cluster's error a regression absorbs, coefficient by coefficient.
 
 Let a hold the cluster's rows' loadings on a coefficient in least squares, and P be its block of
-the hat matrix. The fit takes the share a'Pa / a'a of the variance of the cluster's total. This is
-the correction of Bell and McCaffrey (2002), along the one direction that the coefficient uses.
+the hat matrix. The fit takes the share a'Pa / a'a of the cluster's total. To give it back is the
+cluster jackknife (Bell and McCaffrey 2002), along the one direction that the coefficient uses.
 """
 
 from typing import NamedTuple

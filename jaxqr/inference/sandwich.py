@@ -101,13 +101,13 @@ def _of_clusters(
     if regressors is None:
         variances = eager.group_sums(rows**2, codes, count)
         centred = sampling.strata is not None or sampling.replicates is not None
-        kept = np.full((count, 1), 1 if centred else 1 - 1 / count)
+        factors = np.full((count, 1), 1 if centred else np.sqrt(count / (count - 1)))
     else:
         found = cluster_leverage(regressors, codes)
         variances, together, apart = (each[:, regressors.columns] for each in found)
-        kept = (1 - np.minimum(together, MOST_LEVERAGE)) / (1 - np.minimum(apart, MOST_LEVERAGE))
+        factors = (1 - np.minimum(apart, MOST_LEVERAGE)) / (1 - np.minimum(together, MOST_LEVERAGE))
     shares = variances / variances.sum(axis=0)
-    return 1 / np.sqrt(kept), 1 / np.sum(shares**2, axis=0) - 1
+    return factors, 1 / np.sum(shares**2, axis=0) - 1
 
 
 def _products(totals: Array) -> tuple[Array, Array]:

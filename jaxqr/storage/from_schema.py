@@ -1,15 +1,12 @@
 """From the schema to live objects. It mirrors `to_schema`, and nothing is solved again."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import jaxqr
 from jaxqr.core.status import Status
-from jaxqr.errors import JaxqrError
 from jaxqr.estimation.penalised.path import Trace
 from jaxqr.estimation.penalised.penalties import Penalty
 from jaxqr.estimation.problem import Draws, Estimate, Problem
@@ -21,18 +18,14 @@ from jaxqr.inference.resamples import Resamples
 from jaxqr.inference.short_panels import Bias
 from jaxqr.inference.ties import Ties
 from jaxqr.inference.uncertainty import Uncertainty
-from jaxqr.inference.wald import WaldTest
 from jaxqr.inputs.arrays import ArrayDesign
 from jaxqr.inputs.formula.coding import Block
 from jaxqr.inputs.formula.design import FormulaDesign
 from jaxqr.inputs.formula.factors import Recipe
 from jaxqr.inputs.formula.names import Source
 from jaxqr.inputs.rows import Rows
-from jaxqr.inputs.safe_formula import is_safe_factor, vetted_columns
+from jaxqr.inputs.safe_formula import is_safe_factor
 from jaxqr.inputs.sample import Sample
-from jaxqr.report.summary import Summary
-from jaxqr.report.tables import Grid
-from jaxqr.results.comparison import Comparison
 from jaxqr.results.diagnostics import Diagnostics
 from jaxqr.results.fit import Fit
 from jaxqr.results.layout import Layout
@@ -40,7 +33,6 @@ from jaxqr.results.penalised.design import ChosenDesign, on_columns
 from jaxqr.results.penalised.model import PenalisedModel
 from jaxqr.results.penalised.path import Path, penalised_fit
 from jaxqr.results.penalised.selection import Choice
-from jaxqr.results.process import ProcessTest
 from jaxqr.results.resampling import Bootstrap
 from jaxqr.storage.checks import check_shapes, require_trust
 from jaxqr.weighting.calibration import Calibration, Information
@@ -53,33 +45,24 @@ Record = dict[str, Any]
 _OK = np.int32(Status.OK)
 
 
-def build(record: Record, trusted: bool) -> Any:
-    """Users' objects were admitted when the record was read. Formulas are vetted here."""
-    kind = record["kind"]
-    if kind == "external regression":
-        return _regression(record, trusted)
-    if kind not in ("fit", "path"):
-        return _OTHERS[kind](record)
+def fit_or_path(record: Record, trusted: bool) -> Fit | Path:
     check_shapes(record)
-    if kind == "path":
+    if record["kind"] == "path":
         return _path(record["path"], _penalised_model(record, trusted))
     return _fit(record, trusted)
-
-
-# Fits and paths
 
 
 def _fit(record: Record, trusted: bool) -> Fit:
     fit = _estimated(record, trusted) if record["penalty"] is None else _penalised(record, trusted)
     if record["draws"]:
-        fit.assessment.own_draws = _draws(record["draws"]).resamples
+        fit.assessment.own_draws = draws_of(record["draws"]).resamples
     if inference := record["inference"]:
         fit.assessment.method, fit.assessment.ties = inference["method"], Ties(**inference["ties"])
         fit.assessment.uncertainty = _inference(inference, fit.coefficients)
     if record["information_test"]:
         fit.aux_test = AuxTest(**record["information_test"])
     if record["diagnostics"]:
-        fit.diagnostics = _diagnostics(record["diagnostics"])
+        fit.diagnostics = diagnostics_of(record["diagnostics"])
     return fit
 
 
@@ -110,7 +93,7 @@ def _penalised_model(record: Record, trusted: bool) -> PenalisedModel:
 
 def _problem(record: Record, trusted: bool) -> tuple[Sample, Problem, tuple]:
     model, data, sampling = record["model"], record["data"], record["sampling"]
-    design: Any = _design(record["design"], trusted)
+    design: Any = design_of(record["design"], trusted)
     if (selected := record["design"]["selected"]) is not None:
         design = ChosenDesign(design, selected)
     weights = sampling["weights"]
@@ -211,7 +194,7 @@ def _trace(record: Record) -> Trace:
 # The columns of X
 
 
-def _design(record: Record, trusted: bool) -> Any:
+def design_of(record: Record, trusted: bool) -> Any:
     if record["formula"] is None:
         return ArrayDesign(
             record["response"], record["terms"], record["intercept"], record["named"]
@@ -313,14 +296,14 @@ def _inference(record: Record, coefficients: np.ndarray) -> Uncertainty:
         unit_df=record["unit_df"],
         density_df=record["density_df"],
         units=record["units"],
-        hotelling=record["hotelling"],
+        joint_df=record["joint_df"],
         draws=record["percentiles_of"],
         bias=record["bias"] and Bias(**record["bias"]),
         unknown_bias=record["unknown_bias"],
     )
 
 
-def _draws(record: Record) -> Bootstrap:
+def draws_of(record: Record) -> Bootstrap:
     resamples = Resamples(
         Draws(record["coefficients"], record["status"], record["out_of_reach"]),
         record["scheme"],
@@ -333,7 +316,7 @@ def _draws(record: Record) -> Bootstrap:
     return Bootstrap(resamples, layout)
 
 
-def _diagnostics(record: Record) -> Diagnostics:
+def diagnostics_of(record: Record) -> Diagnostics:
     return Diagnostics(
         test=AuxTest(**record["test"]),
         nobs=record["rows"],
@@ -345,39 +328,6 @@ def _diagnostics(record: Record) -> Diagnostics:
     )
 
 
-# Sources of information
-
-
-def _regression(record: Record, trusted: bool) -> Any:
-    source = jaxqr.ExternalRegression(**record["arguments"])
-    if outside := record["outside_fit"]:
-        source._design, source._root = _design(outside["design"], trusted), outside["root"]
-        source._columns, source._rows = outside["columns"], outside["fingerprints"]
-        return source
-    try:
-        vetted_columns(source.formula)
-    except JaxqrError:
-        require_trust(trusted, f"the formula {source.formula!r:.80}, outside the safe formulas")
-    return source
-
-
-# What pickles may hold beside fits
-
-
-def _summary(record: Record) -> Summary:
-    summary = Summary(record["text"])
-    summary.html = record["html"]
-    return summary
-
-
-def _regressor(record: Record) -> Any:
-    module = import_module("jaxqr.sklearn")
-    kind = module.CompositeQuantileRegressor if record["composite"] else module.QuantileRegressor
-    regressor = kind()
-    vars(regressor).update(record["attributes"])
-    return regressor
-
-
 def _array(value: Any) -> np.ndarray | None:
     return None if value is None else np.asarray(value)
 
@@ -386,18 +336,4 @@ _STEPS: dict[str, Callable[[Record], tuple]] = {
     "empirical likelihood": _empirical_likelihood,
     "inverse chance": _inverse_chance,
     "function": _function,
-}
-_OTHERS: dict[str, Callable[[Record], Any]] = {
-    "draws": _draws,
-    "known means": lambda record: jaxqr.KnownMeans(**record["arguments"]),
-    "known quantiles": lambda record: jaxqr.KnownQuantiles(**record["arguments"]),
-    "moments": lambda record: jaxqr.Moments(**record["arguments"]),
-    "replicate weights": lambda record: jaxqr.ReplicateWeights(**record["arguments"]),
-    "summary": _summary,
-    "table": lambda record: Comparison(Grid(**record["cells"])),
-    "regressor": _regressor,
-    "diagnostics": _diagnostics,
-    "information test": lambda record: AuxTest(**record["test"]),
-    "Wald test": lambda record: WaldTest(**record["test"]),
-    "process test": lambda record: ProcessTest(**record["test"]),
 }

@@ -9,7 +9,7 @@ import numpy as np
 from jaxqr.errors import JaxqrError
 from jaxqr.storage import archive, values
 from jaxqr.storage.format import require_known
-from jaxqr.storage.from_schema import build
+from jaxqr.storage.kinds import build
 from jaxqr.storage.old import format1
 from jaxqr.storage.writing import file_name
 

@@ -119,5 +119,5 @@ def test_rows_of_zero_weight_may_hold_nan(name):
     assert value == pytest.approx(expected, rel=1e-6)
     for found, wanted in zip(slopes, clean, strict=True):
         np.testing.assert_allclose(found[3:], wanted[3:], atol=1e-6)
-        assert not found[:3].any()
+        np.testing.assert_allclose(found[:3], 0, atol=1e-15)
     assert np.isnan(both(holed_X, holed_y, weights + 0.1)[0])

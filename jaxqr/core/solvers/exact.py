@@ -77,11 +77,13 @@ def _solve(data: Data, start: Start, intercept: bool, near: bool) -> tuple[Fit, 
 def _finished(data: Data, origin: Fit, proof: _Proof) -> Fit:
     """The start may be far larger than the answer, and its rounding with it: refine once."""
     xp, levels, vertex = namespace(data.y), data.taus.shape[0], proof.walk.vertex
-    found, rows = xp.concatenate(origin[:2]) + proof.move, vertex.members[1]
+    found, (level, row) = xp.concatenate(origin[:2]) + proof.move, vertex.members
     missed = _basis_residuals((found[:levels], found[levels:]), (data.X, data.y, vertex.members))
-    # No refinement reaches the exact zeros of a fit through rows that are all 0.
-    all_zero = ((rows == PINNED) | (data.y[rows] == 0)).all()
-    found = xp.where(all_zero, 0, found - vertex.inverse @ xp.concatenate(missed))
+    # No refinement reaches the exact zero slopes of a fit whose rows at each level are tied.
+    y = xp.where(row == PINNED, 0, data.y[row])
+    flat = xp.put(xp.zeros_like(found), level, y)
+    refined = found - vertex.inverse @ xp.concatenate(missed)
+    found = xp.where(((flat[level] == y) & (level != PINNED)).all(), flat, refined)
     status = first_failure(
         (_has_no_answer(origin), origin.status), (~proof.certified, Status.OUT_OF_STEPS)
     )
