@@ -13,6 +13,7 @@ from jaxqr.inputs.periods import period_codes
 from jaxqr.inputs.replicates import TYPES, ReplicateWeights
 
 _MOST_NAMES = 5  # a longer list of strings holds the rows' labels
+_FEWEST_PERIODS = 12  # for two cosines, and two blocks in a draw
 
 
 class SamplingColumns(NamedTuple):
@@ -161,8 +162,11 @@ def _in_time(column: pd.Series, stratified: bool) -> Sampling:
             "units that were drawn in cluster=, or leave one of them out"
         )
     times, periods = np.unique(period_codes(column), return_inverse=True)
-    if len(times) < 2:
-        raise JaxqrError(f"the time {column.name!r} has one value; standard errors need several")
+    if len(times) < _FEWEST_PERIODS:
+        raise JaxqrError(
+            f"errors that allow for serial dependence need {_FEWEST_PERIODS} periods, and the time "
+            f"{column.name!r} has {len(times)}; in a panel, name its units in cluster="
+        )
     return Sampling(periods=periods.astype(np.int32), df=np.float64(cosine_count(len(times))))
 
 

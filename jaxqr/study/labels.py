@@ -68,7 +68,7 @@ class Terms:
         if self.labelled or len(labels) == len(self.names):
             if found := places(self.names, labels) or places(self.shown, labels):
                 return found
-            if not self.labelled and given.ordered:
+            if not self.labelled and (given.ordered or len(labels) == 1):
                 self.adopted = self.adopted or labels
                 if self.adopted is labels or set(labels).isdisjoint(self.adopted):
                     return list(range(len(labels)))

@@ -118,6 +118,8 @@ def _method(options: dict[str, Any]) -> Method:
         raise JaxqrError(f"weighted is {weighted!r:.60}; it must be True or False")
     if estimator.oracle:
         raise JaxqrError("'oracle' is for TOML studies; write a function that picks the columns")
+    if estimator.reweighted:
+        raise JaxqrError("'reweighted' is for TOML studies; write a function that calls rq or cqr")
     if estimator.aided and estimator.method == "ols":
         raise JaxqrError("'aided' is for 'rq' and 'cqr'; write a function for least squares")
     resampling = tomlfile.validate(drawing, Resampling, "regression")
