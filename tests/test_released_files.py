@@ -1,4 +1,4 @@
-"""The files that users wrote or saved with 0.1.0 or commit aef826a give what they gave then."""
+"""The files that users wrote or saved with each release give what they gave then."""
 
 import gzip
 import io
@@ -70,6 +70,20 @@ def test_saved_fits_paths_draws_and_sources(opened, make, expected):
     assert_allclose(others["draws"].conf_int(), expected["others"]["draws"])
     for source in others["sources"]:
         assert jaxqr.rq("y ~ a", make.table(), aux=source).aux_test.df == 1
+
+
+def test_saved_fits_of_format_2_give_the_tables_that_they_printed(opened):
+    make, folder = import_module("make_format2"), FITS / "format2"
+    expected = json.loads((folder / "numbers.json").read_text())
+    others, fresh = expected.pop("others"), opened("format2/fresh", trusted=True)
+    for name, numbers in expected.items():
+        fit = jaxqr.load(folder / f"{name}.zip", trusted=name in ("moments", "own function"))
+        found = make.numbers(name, fit)
+        for key, values in numbers.items():
+            assert_allclose(found[key], values, rtol=1e-9, atol=1e-12, err_msg=f"{name} {key}")
+        assert_allclose(fresh[name].params, numbers["params"], rtol=1e-12)
+    assert_allclose(jaxqr.load(folder / "path.zip").params, others["path"])
+    assert_allclose(opened("format2/others", trusted=True)["draws"].conf_int(), others["draws"])
 
 
 @pytest.mark.parametrize("pandas", ["pandas2", "pandas3"])

@@ -25,7 +25,8 @@ from jaxqr.estimation.resamples import block_length
 # second attempt, and from the first on a mass of ties.
 _SECOND_REACH, _THIRD_REACH, _MORE_EFFORT = 1.6, 4, 3
 # On more pairs than this, and as many as there are rows, interior points are slower than pivots.
-_FEW_PAIRS = 2**13
+# Ties slow the pivots far more.
+_FEW_PAIRS, _FEW_TIED_PAIRS = 2**13, 2**17
 _THOROUGH_CELLS, _FEWEST_THOROUGH = 2**18, 8  # at a time
 # With more coefficients than this, the far units' covariance costs more than their multipliers.
 _MOST_JOINT_SCORES = 256
@@ -119,7 +120,7 @@ class Plan:
         if left.any() and (kernel == "logistic" or self.problem.smoothing == "exact"):
             widest, draws = self.wider(place, 1 if tied else _THIRD_REACH), np.flatnonzero(left)
             pairs = widest.near.errors.size
-            if pairs < max(len(self.base), _FEW_PAIRS):
+            if pairs < max(len(self.base), _FEW_TIED_PAIRS if tied else _FEW_PAIRS):
                 size = max(_THOROUGH_CELLS // pairs, _FEWEST_THOROUGH)
                 for some in np.array_split(draws, -(-len(draws) // size)):
                     attempt(solve_thoroughly, widest, some)

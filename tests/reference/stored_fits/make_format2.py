@@ -24,6 +24,8 @@ def fits():
     outside = jaxqr.ExternalRegression("y ~ a", {"a": 2.01}, se={"a": 0.2})
     twice = [jaxqr.KnownMeans({"a": 2.0}), jaxqr.KnownMeans({"a": 2.0, "y": 19.0})]
     sampled = {"weights": "w", "strata": "stratum", "cluster": "psu"}
+    gappy = data.assign(b=data.b.where(np.arange(len(data)) % 7 > 0))
+    steps = [jaxqr.Missing("y"), jaxqr.Propensity("psu ~ a")]
     return make_format1.fits() | {
         "subset": jaxqr.rq("y ~ a", data, 0.4, **sampled, subset=data.street % 10 > 4),
         "aided clusters": jaxqr.rq("y ~ a", data, 0.4, aux=outside, cluster="street"),
@@ -31,6 +33,9 @@ def fits():
         "boot of clusters": jaxqr.cqr("y ~ a", data, 3, cluster="street", se="boot", draws=20),
         "variables": jaxqr.rq("y ~ I(a > cutoff) + C(town, contr.sum, levels=towns)", data, 0.4),
         "empty cell": jaxqr.rq("y ~ town * I(year + psu > 1) + ns(a, 3)", data, 0.4),
+        "time": jaxqr.rq("y ~ a", data, 0.4, time=np.arange(len(data))),
+        "censored": jaxqr.rq("y ~ a", data, [0.6, 0.7], event=data.b < 0.8, censoring="left"),
+        "reweighted": jaxqr.rq("y ~ a + b", gappy, 0.4, reweight=steps),
         "no errors": jaxqr.rq("I(y > 19) ~ a", data, 0.2),
     }
 
