@@ -1,4 +1,4 @@
-"""The time of censored fits beside R's `crq`, of reweighted fits, and of `infer`'s draws.
+"""The time of censored fits beside R's `crq`, and of reweighted fits.
 
     python experiments/speed/estimated_weights.py [--rscript Rscript]
 
@@ -60,24 +60,6 @@ def reweighted(method, step):
     return lambda: getattr(jaxqr, method)("y ~ .", rows, reweight=reweight).summary()
 
 
-def draws(n, p, levels, way):
-    """Warm: the first call is made here."""
-    rows = regression(int(n), int(p))[0].to_numpy()
-    X, y, taus = rows[:, :-1], rows[:, -1], np.arange(1, int(levels) + 1) / (int(levels) + 1)
-    fit = jaxqr.cqr(X, y, taus)
-
-    def estimator(columns, weights):
-        return jaxqr.core.fit_smoothed(columns["X"], columns["y"], taus, fit.bandwidth, weights)
-
-    def work():
-        if way == "infer":
-            return jaxqr.infer(estimator, {"X": X, "y": y})
-        return fit.bootstrap(scheme=way)
-
-    work()
-    return work
-
-
 def seconds(task, *arguments):
     """The median among a few new processes."""
     command = [sys.executable, __file__, "--task", task.__name__, *map(str, arguments)]
@@ -103,9 +85,6 @@ def main(rscript):
         for step in ("Missing", "Propensity"):
             ratio = seconds(reweighted, method, step) / plain
             print(f"{method} with {step}: {ratio:.1f} times the plain {plain:.2f} s", flush=True)
-    for size in ((500, 3, 19), (3000, 8, 1), (3000, 8, 19), (30_000, 10, 1)):
-        own, built_in = seconds(draws, *size, "infer"), seconds(draws, *size, "pairs")
-        print(f"infer, (n, p, K) = {size}: {own:.2f} s, {own / built_in:.1f} times the built-in")
     if rscript:
         race_crq(rscript, small)
 

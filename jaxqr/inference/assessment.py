@@ -107,7 +107,7 @@ class Assessment:
         )
         if method in CLASSICAL:
             covariance = classical_covariance(self.solution, method)
-            return replace(plain, inner_covariance=covariance, joint_df=np.inf)
+            return replace(plain, inner_covariance=covariance, hotelling=False)
         if method == "boot" and problem.sampling.is_simple:
             return self._from_draws(replace(plain, unit_df=endless))
         covariance, unit_df, density_df = self.linearisation.sandwich
@@ -119,8 +119,7 @@ class Assessment:
             density_df=density_df,
         )
         if method == "sandwich":
-            # The scores of independent rows are held up to their known covariance.
-            return replace(linear, joint_df=float(most[0]) if problem.sampling.is_simple else None)
+            return linear
         # Draws and refits take from the sandwich only how many units inform each coefficient.
         linear = _finite(linear)
         if method == "boot":

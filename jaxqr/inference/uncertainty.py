@@ -71,8 +71,7 @@ class Uncertainty:
     unit_df: np.ndarray  # (r,) from the independent units
     density_df: np.ndarray  # (r,) from the estimate of the densities
     units: str  # those units in words, such as "40 clusters"
-    # Hotelling's degrees of freedom where they are not the units'. R's methods have infinite ones.
-    joint_df: float | None = None
+    hotelling: bool = True  # False refers a Wald statistic to F, as R does
     draws: np.ndarray | None = None  # (M, q) the solved ones, where intervals are their percentiles
     bias: Bias | None = None
     unknown_bias: list[str] | None = None  # why a coefficient has an error but no interval, or ""
@@ -178,10 +177,10 @@ class Uncertainty:
             unit_df, density_df = 1 / np.mean(
                 1 / np.array(self._blended(parts, slice(None))), axis=1
             )
-        if self.joint_df == np.inf:
+        if not self.hotelling:
             return wald.Reference(1, round(unit_df) if df is None else df)
-        factor, df = wald.hotelling(count, self.joint_df or unit_df, self.units)
+        factor, df = wald.hotelling(count, unit_df, self.units)
         if self.draws is not None and count > 1:
             drawn = wald.hotelling(count, len(self.draws) - 1, f"{len(self.draws)} bootstrap draws")
             factor, df = factor * drawn.factor, min(df, drawn.df)
-        return wald.Reference(factor, min(df, unit_df, density_df))
+        return wald.Reference(factor, min(df, density_df))

@@ -206,7 +206,9 @@ def numbers(column: pd.Series) -> np.ndarray:
             column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
         column = column.dt.total_seconds()
     if not holds_numbers(column):
-        raise not_numbers(column, "correct it, or make the column a factor in a formula")
+        raise not_numbers(
+            column, "correct it, or use it as a factor or in a condition, as I(a == 'b')"
+        )
     try:
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     except OverflowError:

@@ -296,7 +296,7 @@ def _inference(record: Record, coefficients: np.ndarray) -> Uncertainty:
         unit_df=record["unit_df"],
         density_df=record["density_df"],
         units=record["units"],
-        joint_df=record["joint_df"],
+        hotelling=record["hotelling"],
         draws=record["percentiles_of"],
         bias=record["bias"] and Bias(**record["bias"]),
         unknown_bias=record["unknown_bias"],

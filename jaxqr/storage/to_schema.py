@@ -296,7 +296,7 @@ def _inference(found: Uncertainty, method: str, ties: Ties) -> Record:
         "unit_df": found.unit_df,
         "density_df": found.density_df,
         "units": found.units,
-        "joint_df": found.joint_df,
+        "hotelling": found.hotelling,
         "percentiles_of": found.draws,
         "bias": found.bias and found.bias._asdict(),
         "unknown_bias": found.unknown_bias,
