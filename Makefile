@@ -23,7 +23,7 @@ lint: .venv/test/ready
 .venv/gpu/ready: EXTRAS = [cuda,test]
 .venv/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
+	$(@D)/bin/pip install --quiet --no-compile --editable ".$(EXTRAS)"
 	touch $@
 
 clean:

@@ -4,13 +4,13 @@ from importlib.metadata import version
 # What runs must not hang on the clock. tests/runtime runs the same code compiled.
 os.environ.setdefault("JAXQR_COMPILE", "never")
 os.environ.setdefault("MPLBACKEND", "Agg")
-# Compiling is most of the suite's time. LLVM's higher levels add half to it, and so does XLA's
-# newer code generator. Run `XLA_FLAGS= pytest` to have both, as users of the core do.
+# Compiling is most of the suite's time. LLVM's optimisations double it, and XLA's newer
+# code generator adds half. Run `XLA_FLAGS= pytest` to have both, as users of the core do.
 if version("jaxlib").startswith("0.10."):
     os.environ.setdefault(
-        "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
+        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     )
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Test processes share one GPU, where there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

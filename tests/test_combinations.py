@@ -1,6 +1,7 @@
 """Each cell of the manual's table of what combines with what."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,7 @@ def cells():
     ]
 
 
+@cache
 def rows():
     data = sample().eval("period = firm * 7 + year").eval("early = firm < 30")
     return (

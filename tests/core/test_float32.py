@@ -18,6 +18,7 @@ def data():
 
 
 def in_both_types(function, *arrays):
+    function = jax.jit(function, compiler_options={"xla_backend_optimization_level": 1})
     with jax.enable_x64(True):
         double = jax.device_get(function(*(array.astype("f8") for array in arrays)))
     return jax.device_get(function(*arrays)), double

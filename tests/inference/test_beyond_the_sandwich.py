@@ -91,7 +91,13 @@ def test_folds_in_time_are_runs_of_periods():
     fit = rq("y ~ x", rows, time="t", penalty="lasso", strength=0.1)
     assert_allclose(random_folds(fit.problem, 5, seed=0), rows.t // 20)
     with pytest.raises(JaxqrError, match="as many periods"):
-        rq("y ~ x", rows.assign(t=rows.t // 25), time="t", penalty="lasso")
+        rq("y ~ x", rows.assign(t=rows.t // 5), time="t", penalty="lasso", folds=25)
+
+
+def test_too_few_periods_for_two_blocks_are_refused():
+    rows = series(110, np.random.default_rng(4))
+    with pytest.raises(JaxqrError, match="need 12 periods"):
+        rq("y ~ x", rows.assign(t=rows.t % 11), time="t")
 
 
 def assert_agree(fit):

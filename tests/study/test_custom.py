@@ -104,7 +104,7 @@ def refuse(key, data):
         ({"truth": np.nan}, "one finite number"),
         ({"truth": None}, "one finite number"),
         ({"estimators": [mean]}, "a dict from names to functions"),
-        ({"estimators": {"e": lambda key, data: {"a": 1}}}, "returned a dict"),
+        ({"estimators": {"e": lambda *_: {"a": 1, "b": 2}}, "truth": [1, 2]}, "returned a dict"),
         ({"estimators": {"e": lambda key, data: study.Outcome(1.0, 0.0)}}, "a low and a high"),
         ({"estimators": {"e": lambda key, data: float(data[0])}}, "pass jit=False"),
         ({"estimators": {"e": refuse}, "jit": False}, "every data set tried: no such column"),
