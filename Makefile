@@ -23,7 +23,8 @@ lint: .venv/test/ready
 .venv/gpu/ready: EXTRAS = [cuda,test]
 .venv/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --editable ".$(EXTRAS)"
+	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
+	$(@D)/bin/python -m compileall -q jaxqr
 	touch $@
 
 clean:

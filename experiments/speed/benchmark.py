@@ -11,6 +11,7 @@ of jaxqr's is missing or wrong. It runs on Linux and macOS.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import shutil
@@ -140,6 +141,8 @@ def run(rows: Rows, setting: Setting, out: Path) -> list[Row]:
 
 def main() -> None:
     options, rows = parse()
+    # To bytecode, as an install does for the rivals.
+    compileall.compile_dir(Path(__file__).parents[2] / "jaxqr", quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         setting = Setting(
             Path(folder),
