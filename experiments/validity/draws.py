@@ -66,6 +66,9 @@ def compare(fit, scheme):
     options = {"all_lines": True, "exact_intercepts": False}
     plan = Plan(problem, found, lines_of(problem, found), 0, scheme, **options)
     draws, block = plan.run(np.arange(DRAWS)), plan.shared.draw(np.arange(DRAWS))
+    if scheme == "pairs" and (draws.status == Status.SINGULAR).any():
+        yield from compare(fit, "exponential")  # as the bootstrap does, which drops this block
+        return
     shown = slice(len(problem.taus) if problem.composite else 0, None)
     errors = np.sqrt(np.nanmean((draws.coefficients - found.coefficients) ** 2, axis=0))
     sizes = np.append(np.ones(len(problem.taus)), problem.X.std(axis=0))

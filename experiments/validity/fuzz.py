@@ -186,7 +186,8 @@ def verify(fit, model, X, y, options):
     numbers = tidy[["std_error", "conf_low", "conf_high", "p_value"]]
     honest = np.isfinite(numbers).all(axis=1) & (tidy["std_error"] > 0)
     assert (honest | (tidy.get("note", "") != "")).all(), "a standard error with no reason"
-    assert honest.all() or "No standard errors" in fit.summary()
+    notes = " ".join(str(fit.summary()).split())
+    assert honest.all() or "No standard errors" in notes or "sits on a tied value" in notes
     return "verified optimum" + ("" if honest.all() else ", with a reason for missing errors")
 
 
